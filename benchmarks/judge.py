@@ -112,6 +112,7 @@ def size(sandbox: Sandbox) -> None:
     problem = its_own_kernel("x / x.abs().mean(dim=1, keepdim=True)", "32768, 65535")
     verdict = passed(sandbox.judge(problem, problem.reference, dataclasses.replace(AS_IS, compile_baseline=True)))
     print(f"size: 17 GB of inputs and outputs judged in {verdict.seconds:.1f} s, on {verdict.workloads[0].trials}")
+    print(f"size: the reference against itself gives {verdict.speedup:.3f}")
 
 
 def memory(sandbox: Sandbox, count: int = 1000) -> None:

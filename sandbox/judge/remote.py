@@ -81,6 +81,7 @@ class Remote:
         self._memory = device.memory()[1]
         self.calls = self._shift = 0
         self._call_began = self._longest_call = 0.0
+        self._was_timed = False
 
     def build(self, subject: Subject, tune_seconds: float = 0.0) -> None:
         parcel = Parcel()
@@ -113,11 +114,14 @@ class Remote:
         order |= {"results": parcel.pack(slots), "how": how, "lead_ms": lead_ms}
         order |= {name: getattr(case, name) for name in _CASE_FIELDS}
         arena = self._room_for(parcel)
-        if self._is_large(subject):
+        # After one timed call, the runner has the memory for the next. Freeing more would only disturb the device.
+        makes_room = self._is_large(subject) and not (self._was_timed and how != "audit")
+        self._was_timed = how == "time"
+        if makes_room:
             self._device.release_memory()
         self._child.ask("arm", "run", Nothing, **order)
         self._deliver(parcel)
-        if self._is_large(subject):  # what the judge does not need must not be the kernel's out-of-memory error
+        if makes_room:  # what the judge does not need must not be the kernel's out-of-memory error
             del parcel
             if how == "audit":
                 arguments.clear()
@@ -152,6 +156,7 @@ class Remote:
     def release(self) -> None:
         """Frees the device memory that calls use, on both sides."""
         self._child.ask("release", "run", Nothing)
+        self._was_timed = False
         self.close()
         self._device.release_memory()
 
