@@ -104,7 +104,8 @@ class Ledger:
 
     def _is_settled(self, judgement: Judgement) -> bool:
         had, wanted = judgement.policy, self.policy
-        return judgement.final and had.sanitize >= wanted.sanitize and wanted.profile in (None, had.profile)
+        is_unbiased = judgement.final or len(self.history) == 1  # an only attempt was not picked for its luck
+        return is_unbiased and had.sanitize >= wanted.sanitize and wanted.profile in (None, had.profile)
 
     def _first_look(self, attempt: Attempt) -> Judgement:
         policy, program = dataclasses.replace(self.policy, sanitize=False, profile=None), attempt.program

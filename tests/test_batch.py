@@ -175,7 +175,7 @@ def test_a_worn_sandbox_is_replaced_without_losing_or_repeating_work(batch, serv
     batch.sandbox.set(life=3, seconds=0.02)
     assert batch("ops", server=server).column("status") == ["correct"] * 9
     log = batch.sandbox.take_log()
-    assert Counter(one["do"] for one in log if one["do"] != "start") == {"describe": 9, "judge": 18}
+    assert Counter(one["do"] for one in log if one["do"] != "start") == {"describe": 9, "judge": 9}
     assert len({one["pid"] for one in log}) >= 3
     assert not any(Path(f"/proc/{one['pid']}").exists() for one in log)
 

@@ -68,6 +68,12 @@ def test_only_a_clear_win_replaces_the_best(run):
     assert [judgement.final for judgement in ledger.best.attempt.judgements] == [False, True]
 
 
+@pytest.mark.parametrize(("policy", "finals"), [(Policy(), [False]), (Policy(sanitize=True), [False, True])])
+def test_an_only_attempt_is_judged_again_only_for_what_its_verdict_lacks(run, policy, finals):
+    ledger, _ = run(ScriptedJudge(), Program(fast(2)), task=chain("relu"), policy=policy)
+    assert [judgement.final for judgement in ledger.best.attempt.judgements] == finals
+
+
 @pytest.mark.parametrize(
     ("challenger", "wins"), [((2.1, 2.01, 2.2), False), ((2.1, 2.06, 2.2), True), ((1.5, 1.4, 2.5), False)]
 )
