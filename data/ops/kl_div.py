@@ -27,7 +27,8 @@ def get_init_inputs(reduction: str, log_target: bool = False) -> list[Any]:
 
 
 def get_inputs(shape: list[int], log_target: bool = False) -> list[torch.Tensor]:
-    x, logits = torch.randn(shape).log_softmax(-1), torch.randn(shape)
+    temperature = 1 + torch.rand(())  # or a sum over many rows would be nearly the same for every draw
+    x, logits = (torch.randn(shape) / temperature).log_softmax(-1), torch.randn(shape)
     if log_target:
         return [x, logits.log_softmax(-1)]
     return [x, logits.masked_fill(logits < -1, -torch.inf).softmax(-1)]
