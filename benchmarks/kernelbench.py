@@ -1,12 +1,13 @@
 """The built-in generator on KernelBench levels 1 and 2, through `agent batch`. The same command resumes.
 
 Run as `python -m benchmarks.kernelbench CHECKOUT --out DIR`. Other options go to `agent batch`, such as
-`--precision tf32`, `--iters 4`, `--no-compile-baseline` and `--max-time 10m`. The table is written to DIR/table.md.
+`--iters 4`, `--no-compile-baseline` and `--max-time 10m`. The table is written to DIR/table.md.
+With `--with-tf32`, the problems that `--precision tf32` changes are also judged in that mode, for DIR/table-tf32.md.
 """
 
 import argparse
 import json
-import random
+import re
 import subprocess
 import sys
 import time
@@ -18,9 +19,11 @@ from statistics import geometric_mean, median
 from agent.ranking import Judged, best_of
 from agent.reports.runs import judgement_in
 from agent.store import Run
-from sandbox.records import Verdict
+from sandbox.records import Description, Verdict
 
 LEVELS = ("level1", "level2")
+# Convolutions may use TF32 by default, so these are all that --precision tf32 changes.
+_MATMUL = re.compile(r"mm|matmul|linear|einsum|attention")
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Result:
     op: str
     verdict: Verdict | None
     state: str
+    has_matmul: bool = False
 
     @property
     def is_correct(self) -> bool:
@@ -53,14 +57,19 @@ def sweep(ops: Sequence[str], out: Path, options: Sequence[str]) -> list[Result]
 
 
 def _result(op: str, row: dict[str, str]) -> Result:
-    history = []
+    history, has_matmul = [], False
     if row.get("run"):
         run = Run(Path(row["run"]))
         judgements = ((attempt, judgement_in(attempt, run.info.context)) for attempt in run.attempts.values())
         history = [Judged(attempt, found) for attempt, found in judgements if found]
+        has_matmul = bool(history) and _has_matmul(run.problem(history[-1].judgement.problem).description)
     chosen = best_of(history) or (history[-1] if history else None)
     state = {"finished": "no draft", "broken": "broken"}.get(row.get("state", ""), "not run")
-    return Result(op, chosen.verdict if chosen else None, state)
+    return Result(op, chosen.verdict if chosen else None, state, has_matmul)
+
+
+def _has_matmul(description: Description) -> bool:
+    return any(_MATMUL.search(node.op) for info in description.workloads if info.graph for node in info.graph.nodes)
 
 
 def problems_in(checkout: Path) -> list[Path]:
@@ -121,19 +130,25 @@ def report(results: list[Result]) -> str:
     return "\n".join(parts)
 
 
+def _publish(results: list[Result], path: Path, began: float) -> None:
+    path.write_text(text := report(results), encoding="utf-8")
+    print(text.partition("\n\n")[0])
+    print(f"\nThis pass took {time.perf_counter() - began:.0f} s. The table is in {path}.\n")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("checkout", type=Path)
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--with-tf32", action="store_true")
     arguments, options = parser.parse_known_args()
-    ops = [str(path) for path in problems_in(arguments.checkout)]
-    began = time.perf_counter()
-    # In a fixed random order, so that a sweep which is cut short is still a fair sample.
-    results = sweep(random.Random(0).sample(ops, len(ops)), arguments.out, options)
-    text = report(sorted(results, key=lambda result: ops.index(result.op)))
-    (arguments.out / "table.md").write_text(text, encoding="utf-8")
-    print(text.partition("\n\n")[0])
-    print(f"\nThis pass took {time.perf_counter() - began:.0f} s. The table is in {arguments.out / 'table.md'}.")
+    began, out = time.perf_counter(), arguments.out
+    results = sweep([str(path) for path in problems_in(arguments.checkout)], out / "default", options)
+    _publish(results, out / "table.md", began)
+    if arguments.with_tf32 and (changed := [one.op for one in results if one.has_matmul]):
+        began = time.perf_counter()
+        again = {one.op: one for one in sweep(changed, out / "tf32", [*options, "--precision", "tf32"])}
+        _publish([again.get(one.op, one) for one in results], out / "table-tf32.md", began)
 
 
 if __name__ == "__main__":
