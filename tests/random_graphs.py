@@ -76,6 +76,7 @@ REDUCTIONS = """
     x.logsumexp({d}); x - x.mean({d}, keepdim=True); x.var({d}); x.std(({d}, -1)); x / x.norm(); x.cumsum({d})
     x.flip({d}).cumsum({d}).flip({d}); x.tanh().cumprod({d}); F.normalize(x, dim={d}); x * x.abs().mean((0, -1), True)
     x / (kept := x.abs().amax({d}, keepdim=True) / 3 + 1)
+    (x.amax({d}) - x.abs().sum({d})).relu().mean() + x; (kept := x.amin({d})).new_ones(1) * x.square().sum({d})
     x.topk(2, {d}).values; x.gather({d}, x.topk(3, {d}, largest={flag}).indices)
     x.gather({d}, x.argmax({d}, keepdim=True)); F.mse_loss(x, x.flip(-1).relu()); F.rms_norm(x, x.shape[-1:])
     (x.tanh() / 9 + 1).prod({d}); x.argmin({d}) + x.mean({d}); (x > 2).any({d}) + x.sum({d}); x.norm(1, {d}); x.max()

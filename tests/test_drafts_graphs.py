@@ -86,8 +86,9 @@ def test_a_draft_refuses_what_it_was_not_made_for(sandbox):
         ("nn.Linear(2048, 2048)", "self.layer(x).relu() + x", (4096, 2048), 2),
         ("nn.LayerNorm(768)", "self.layer(x + x.roll(1, 0)).sigmoid()", (4096, 768), 1),
         ("None", "((x @ x.mT).tril() / 8).softmax(-1) @ x", (8, 12, 512, 64), 1),
+        ("None", "x.amin(1), x.sum(1)", (8192, 8192), 1),
     ],
-    ids=["reduction", "pooling", "residual", "norm", "attention"],
+    ids=["reduction", "pooling", "residual", "norm", "attention", "siblings"],
 )
 def test_intermediates_skip_memory(sandbox, layers, body, shape, count):
     """A float32 product has one launch before it, which narrows its input."""

@@ -147,7 +147,11 @@ class _Fusion:
         is_packing = fused and fused.root.is_pinned and not fused.inner
         if fused and (is_kept or stage.kind == "window" or is_packing) and not self._hosts(fused, stage):
             fused = None if self._hosts(Kernel.of(stage), stage) else fused
-        self._put(readers[0] if fused else len(self.kernels), fused or Kernel.of(stage))
+        last = len(self.kernels) - 1
+        if not fused and self.kernels and last not in readers and (both := _beside(self.kernels[last], stage)):
+            self._put(last, both)
+        else:
+            self._put(readers[0] if fused else len(self.kernels), fused or Kernel.of(stage))
 
     def _hosts(self, kernel: Kernel, stage: Stage) -> Kernel | None:
         """The kernel, which computes the stage, with the product before that in it too."""
@@ -249,6 +253,23 @@ class _Fusion:
             if count(merged.inner) * (layout.run if layout.columns == merged.inner else 1) <= WIDEST_PRODUCT
             else None
         )
+
+
+def _beside(kernel: Kernel, stage: Stage) -> Kernel | None:
+    """The kernel with another reduction along the same rows of the same tensor, so that these are read once."""
+    own, roots = Kernel.of(stage), (stage, kernel.root)
+    if any(one.kind != "reduce" or one.is_pinned or one.is_merge or one.valid is not TRUE for one in roots):
+        return None
+    extents = [[[one.extent for one in some] for some in (each.outer, each.inner)] for each in (own, kernel)]
+    if extents[0] != extents[1] or own.is_constant != kernel.is_constant or kernel.product:
+        return None
+    outer, inner = dict(zip(own.outer, kernel.outer, strict=True)), dict(zip(own.inner, kernel.inner, strict=True))
+    own = own.changed(lambda part: rebound(part, kernel.inner, inner) if part.op == "reduce" else part)
+    stores = [Store(substitute(store.place, outer), substitute(store.value, outer)) for store in own.stores]
+    shared = {*loads(*kernel.values)} & {*loads(*(store.value for store in stores))}
+    if not any(load.vars == {*kernel.outer, *kernel.inner} for load in shared):
+        return None
+    return replace(kernel, stores=[*stores, *kernel.stores], names=[stage.name, *kernel.names])
 
 
 def _is_deep(alone: Kernel) -> bool:

@@ -94,6 +94,8 @@ class _Tiler:
             at -= 1
         if at == 0:
             self.tiled.rank, self.tiled.note = 1, "each program takes one block of the flattened output"
+            if self.chip.has_warps and not self.has_window:
+                size, self.tiled.warps = 2 * size, 16  # 16 bytes a thread
             self._axis(variables, size if self.kernel.root.index else 1, 0)
             return
         block = _fit(count(variables[at:]), min(size, 128) if self.has_window else size)
@@ -154,7 +156,10 @@ class _Tiler:
             self._reduce_along(group, None if is_resident else block, dim, max(2 * block, 4 * chip.resident // across))
         # A loop hides its loads' latency with more threads. For several passes, one program also fills a processor,
         # so that fewer rows are under way and they stay in the cache.
-        each = 64 if not (is_along_rows or self.has_window) else 32 if fits or scans else 16
+        if is_along_rows or self.has_window:
+            each = 32 if fits or scans else 16
+        else:
+            each = 64 if fits or scans or not is_one_pass else 8
         self.tiled.warps = min(max(block * across // (32 * each), 4), 32)
         work, line = "scans" if scans else "reduces", "rows" if is_along_rows else "columns"
         self.tiled.note = f"each program {work} whole {line}, " + (

@@ -115,7 +115,8 @@ class Variant:
                 joined.append(f"tuple({source}{span}) == ({', '.join(values[at] for at in sorted(values))})")
             else:
                 joined += [f"{source}[{at}] == {value}" for at, value in values.items()]
-        return [*self.switches, *(f"{source} {sign} {bound!r}" for source, sign, bound in self.limits), *joined, *rest]
+        tightest = {(source, sign): f"{source} {sign} {bound!r}" for source, sign, bound in self.limits}
+        return [*self.switches, *tightest.values(), *joined, *rest]
 
 
 def _between(low: Any, high: Any) -> Any:

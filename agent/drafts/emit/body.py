@@ -44,7 +44,7 @@ class Body:
         self.writers: dict[str, Callable[[Expr], Text]] = {}
         self.axes: dict[Expr, Axis] = {}
         self.rank = 2
-        self.is_stencil = self.has_product = False
+        self.is_stencil = self.has_product = self.is_last_pass = False
         self._scopes = [_Scope()]
         self._uses: Counter[Expr] = Counter()
         self.count_uses(roots)
@@ -202,7 +202,13 @@ class Body:
             operands, shaping = [f"tl.ravel({one})" for one in operands], SPREAD[dims.pop()]
         else:
             shaping = ""
-        return Text(f"tl.load({', '.join(operands)}{f', {other}' * bool(mask)}){shaping}")
+        operands += [str(other)] * bool(mask) + self.eviction(load)
+        return Text(f"tl.load({', '.join(operands)}){shaping}")
+
+    def eviction(self, access: Expr) -> list[str]:
+        """A row that is done with leaves the cache first, so that the rows which wait for another pass stay."""
+        is_of_the_row = self.is_last_pass and self.chip.has_warps and access.vars >= self.axes.keys()
+        return ['eviction_policy="evict_first"'] * is_of_the_row
 
     def access(self, load: Expr, extra: Sequence[Expr] = ()) -> tuple[Text, Text | None]:
         """The pointer and mask. `extra` are variables that the pointer must have the shape of."""

@@ -93,9 +93,11 @@ class _Writer:
         waiting = [one for one in parts(values, "reduce") if loops]
         stores = [store for store in self.tiled.stores if any(axis.flat in store.place.vars for axis in loops)]
         rest = [store for store in self.tiled.stores if store not in stores]
+        is_first = True
         while waiting or stores:
             ready = [one for one in waiting if set(waiting).isdisjoint(walk(*one.children))]
             storable = [store for store in stores if set(waiting).isdisjoint(walk(store.value))]
+            self.body.is_last_pass, is_first = not is_first and not waiting, False
             for axis in loops:
                 own = [store for store in storable if axis.flat in store.place.vars]
                 self._pass(axis, [one for one in ready if one.bound[0] is axis.flat], own)
@@ -103,6 +105,7 @@ class _Writer:
                 [one for one in waiting if one not in ready],
                 [one for one in stores if one not in storable],
             )
+        self.body.is_last_pass = False
         for store in rest:
             self._store(store)
 
@@ -229,7 +232,8 @@ class _Writer:
         pointer, mask = body.access(store.place, missing)
         if store.place.vars.isdisjoint(body.axes) and not missing:
             pointer = body.as_block(pointer)
-        body.lines.extend(listed("tl.store(", [str(one) for one in (pointer, value, mask) if one], ")", 2))
+        operands = [str(one) for one in (pointer, value, mask) if one] + body.eviction(store.place)
+        body.lines.extend(listed("tl.store(", operands, ")", 2))
 
 
 def _is_reversed(scan: Expr) -> bool:
