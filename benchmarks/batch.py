@@ -92,7 +92,8 @@ def overlap(folder: Path, count: int, turns: int, seconds: float) -> bool:
         print(f"agent batch: {batch.seconds:.1f} s, {correct} of {count} correct, {len(server.requests)} replies")
         times: list[float] = []
         for problem, row in zip(problems, batch.rows, strict=True):
-            if times and time.monotonic() + min(times) > deadline:
+            # The first fills caches for those after it, so it cannot stand for them.
+            if len(times) > 1 and time.monotonic() + min(times) > deadline:
                 break
             alone = run(folder, "generate", "--op", problem, "--out", problem.stem, *options, cache="other cache")
             times.append(alone.seconds)
