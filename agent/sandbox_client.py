@@ -207,6 +207,8 @@ class _Process:
         environment = passed_environment() | {
             "TMPDIR": self._folder,
             "PYTHONUTF8": "1",
+            # A small tensor in a part of a large cached block would keep all of it from being freed.
+            "PYTORCH_CUDA_ALLOC_CONF": "max_split_size_mb:1024",
             "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # the usual check starts CUDA, after which a fork cannot use it
             "TORCHINDUCTOR_CACHE_DIR": str(cache_folder() / "inductor"),
             "TORCHINDUCTOR_COMPILE_THREADS": "1",

@@ -148,3 +148,12 @@ def test_a_dict_is_matched_by_key_and_a_tuple_by_the_dicts_order(sandbox, return
     task = problem("return {'z': x.relu(), 'a': x[0].relu()}")
     program = kernel(f"one, two = pointwise(x), pointwise(x[0])\nreturn {returned}")
     assert sandbox.judge(task, program, POLICY).status == status
+
+
+@pytest.mark.gpu
+def test_a_small_output_does_not_pin_the_memory_of_large_inputs(sandbox):
+    if sandbox.machine.memory < 80e9:
+        pytest.skip("needs a GPU of 80 GB")
+    task = problem("return F.avg_pool2d(x, 11)", "torch.rand(16, 64, 2048, 2048)")
+    verdict = sandbox.judge(task, itself(task), LIBRARY)
+    assert verdict.status == "correct", verdict.log
