@@ -114,3 +114,32 @@ def test_a_fault_of_the_generator_leaves_the_problem_to_a_model(sandbox, monkeyp
     monkeypatch.setattr(family, "fuse", lambda *_: [][0])
     with pytest.raises(NotDraftable, match="IndexError"):
         on_h100(sandbox, problem())
+
+
+def test_a_stream_takes_as_many_bytes_of_any_type(sandbox):
+    task = problem("return x.sigmoid() * x", "torch.randn(37, 129)", timed=False)
+    source = on_h100(sandbox, task).next([], 1).source
+    assert "BLOCK = 8192 // x.element_size()" in source
+    assert_correct(sandbox, task, source)
+
+
+def test_a_vector_beside_a_matrix_is_left_to_wide_loads(sandbox):
+    task = problem("return x @ y", "torch.randn(64, 65536), torch.randn(65536, 1)", arguments="x, y")
+    assert "lanes_along" not in on_h100(sandbox, task).next([], 1).source
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "body",
+    [
+        "(x * 1.1e12).softmax(-1)",
+        "(x * 1.1e12).log_softmax(-1)",
+        "(x * 1.1e12).logsumexp(-1)",
+        "(x * 1.1e12).view(4, -1).softmax(-1)",
+        "(x @ x.transpose(-1, -2) * 1.1e12).softmax(-1) @ x",
+    ],
+)
+def test_a_huge_product_does_not_pass_its_own_peak(sandbox, body):
+    """Only a GPU fuses the product into the subtraction of the peak."""
+    task = problem(f"return {body}", "torch.randn(8, 4, 256, 64)", timed=False)
+    assert_correct(sandbox, task, on_h100(sandbox, task).next([], 1).source)

@@ -7,7 +7,21 @@ from typing import Any
 
 from agent.drafts.chip import Chip
 from agent.drafts.fusion import WIDEST_PRODUCT, Kernel, Store
-from agent.drafts.ir.expr import INDEX, TRUE, Expr, all_of, conjuncts, const, loop, make, product, walk
+from agent.drafts.ir.expr import (
+    ANY_FLOAT,
+    INDEX,
+    TRUE,
+    Expr,
+    Symbol,
+    all_of,
+    conjuncts,
+    const,
+    loop,
+    make,
+    product,
+    symbol,
+    walk,
+)
 from agent.drafts.ir.index import count, extent_of, floordiv, greater, hint, lesser, mod, power_of_two, unravel
 from agent.drafts.ir.products import Product
 from agent.drafts.ir.rewrite import parts, rebound, substitute, transformed
@@ -45,6 +59,7 @@ class Tiled:
     operands: tuple[Axis, ...] = ()
     run: int = 1
     is_stencil: bool = False
+    is_stream: bool = False
 
 
 def tile(kernel: Kernel, sizes: Sizes, chip: Chip, schedule: Schedule) -> Tiled:
@@ -93,10 +108,7 @@ class _Tiler:
         while at > 0 and (self._merges(variables[at - 1 :]) or _waste(count(variables[at:]), 32) > 1.2):
             at -= 1
         if at == 0:
-            self.tiled.rank, self.tiled.note = 1, "each program takes one block of the flattened output"
-            if self.chip.has_warps and not self.has_window:
-                size, self.tiled.warps = 2 * size, 16  # 16 bytes a thread
-            self._axis(variables, size if self.kernel.root.index else 1, 0)
+            self._flat(size, load)
             return
         block = _fit(count(variables[at:]), min(size, 128) if self.has_window else size)
         rows, height = variables[:at], min(size // block, power_of_two(count(variables[:at])))
@@ -114,6 +126,16 @@ class _Tiler:
         self._axis(rows, blocks[0], 0)
         self._axis(variables[at:], blocks[1], 1)
         self.tiled.note = "each program takes a tile of output rows"
+
+    def _flat(self, size: int, load: Expr | None) -> None:
+        self.tiled.rank, self.tiled.note = 1, "each program takes one block of the flattened output"
+        block: int | Expr = size
+        if self.chip.has_warps and not self.has_window:
+            block, self.tiled.warps = 2 * size, 16  # 16 bytes a thread
+            if load and load.dtype == ANY_FLOAT and load.args[0].source:
+                block = symbol(Symbol("BLOCK", 2 * size, f"{4 * size} // {load.args[0].source}.element_size()"))
+                self.tiled.is_stream = True
+        self._axis(self.kernel.outer, block if self.kernel.root.index else 1, 0)
 
     def _is_transpose(self, across: Expr) -> bool:
         return hint(across.extent) >= 8 and len(self.kernel.outer) > 1 and across is not self.kernel.outer[-1]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from agent.drafts.emit.body import Body, Descriptor
 from agent.drafts.emit.text import Text
-from agent.drafts.ir.expr import HALVES, TRUE, Expr, all_of, conjuncts, equal, loop, make, where
+from agent.drafts.ir.expr import HALVES, TRUE, Expr, all_of, conjuncts, const, equal, loop, make, where
 from agent.drafts.ir.index import floordiv, greater, hint, mod, quotient, ravel
 from agent.drafts.ir.products import Kind, Product
 from agent.drafts.ir.rewrite import parts, substitute
@@ -137,9 +137,10 @@ class Products:
         outer, (rows, columns, row_places, column_places) = dict(body.axes), self._sides(swap=False)
         places = row_places | {flat: place for flat, place in column_places.items() if place.vars}
         query, value, key, scores, last, unseen = (substitute(one, places) for one in expr.args[3:])
-        # A plain scale takes the change to base 2 for free. Other scores may be too large to be scaled.
-        is_scaled = scores.op == "*" and scores.args[0].op == "score" and not scores.args[1].vars
-        scores, unit = (scores.args[0] * (scores.args[1] * _TO_BASE_2), 1.0) if is_scaled else (scores, _TO_BASE_2)
+        unit = const(_TO_BASE_2)
+        is_scaled = scores.op == "*" and scores.args[0].op == "score" and not parts([scores.args[1]], "var", "load")
+        if is_scaled and self.sizes.holds(scores.args[1] > 0):  # it goes with the change to base 2, for free
+            scores, unit = scores.args[0], scores.args[1] * unit
         width = self.sizes.named(greater(self.sizes.power_of_two(product.depth.extent, "BLOCK_D"), 16), "BLOCK_D")
         depths = [_bounded(product.depth, width, dim, "block") for dim in (1, 0)]
         for depth in depths:
@@ -171,7 +172,7 @@ class Products:
                     own = where(all_of([across.valid, *is_seen]), own, -math.inf)
                 shown = body.text(own, "scores")
                 values = self._spread(substitute(value, {product.step: down.flat}), down, columns)
-                body.line(f'{state} = attend({shown}, {values}, {state}, {unit}, "{precision}")')
+                body.line(f'{state} = attend({shown}, {values}, {state}, {body.text(unit)}, "{precision}")')
                 for axis in (across, down):
                     del body.axes[axis.flat]
         body.axes = outer

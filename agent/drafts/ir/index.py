@@ -140,6 +140,9 @@ def advance(index: Expr, variable: Expr) -> int | None:
         return 0
     if index.op == "sum" and steps.count(0) == len(steps) - 1 and 1 in steps:
         return 1
+    if index.op == "product" and index.args[0] == 1 and steps.count(0) == len(steps) - 1 and 1 in steps:
+        others = [child for child, step in zip(index.children, steps, strict=True) if step == 0]
+        return 1 if all(one.op == "symbol" and hint(one) == 1 for one in others) else None  # sizes are constants
     if index.op in ("//", "%") and steps == [1, 0] and hint(index.args[1]) % 2 == 0:
         return int(index.op == "%")
     return None

@@ -12,7 +12,7 @@ from agent.drafts.ir.stages import Value, loads, variables
 from agent.drafts.ops.indexing import gather
 from agent.drafts.ops.pointwise import absolute, converted, exp, log, maximum, power, sqrt, xlogy
 from agent.drafts.ops.registry import lowers
-from agent.drafts.ops.statistics import EXPONENTIALS, MOMENTS, NOWHERE, extreme, is_hit, reduce, shift, simple
+from agent.drafts.ops.statistics import EXPONENTIALS, MOMENTS, NOWHERE, below, extreme, is_hit, reduce, shift, simple
 from agent.drafts.ops.views import cat
 
 Dims = int | list[int] | None
@@ -148,7 +148,7 @@ lowers("std")(lambda b, **arguments: _std_mean(b, **arguments)[0])
 def softmax(b: Builder, x: Value, dim: int) -> Value:
     shared = b.shared(x)
     peak, total = reduce(b, shared, [dim], EXPONENTIALS)
-    result = b.map(lambda x, peak, total: exp(x - shift(peak)) * (1.0 / total), shared, peak, total)
+    result = b.map(lambda x, peak, total: exp(below(x, peak)) * (1.0 / total), shared, peak, total)
     if dim in (-1, x.rank - 1):
         b.softmaxes[loads(total.element())[0].args[0]] = x, result
     return result
@@ -157,7 +157,7 @@ def softmax(b: Builder, x: Value, dim: int) -> Value:
 @lowers("log_softmax _log_softmax")
 def _log_softmax(b: Builder, x: Value, dim: int) -> Value:
     x = b.shared(x)
-    return b.map(lambda x, peak, total: x - shift(peak) - log(total), x, *reduce(b, x, [dim], EXPONENTIALS))
+    return b.map(lambda x, peak, total: below(x, peak) - log(total), x, *reduce(b, x, [dim], EXPONENTIALS))
 
 
 @lowers("logsumexp")

@@ -94,9 +94,13 @@ def shift(peak: Expr) -> Expr:
     return where(absolute(peak) < math.inf, peak, 0)
 
 
+def below(x: Like, peak: Expr) -> Expr:
+    return call("below", x, peak)
+
+
 def _exponentials(chunks: Sequence[Like], over: Over) -> list[Expr]:
     peak = over.fold("peak", chunks[0])
-    return [peak, over.fold("sum", exp(chunks[0] - shift(peak)) * chunks[1])]
+    return [peak, over.fold("sum", exp(below(chunks[0], peak)) * chunks[1])]
 
 
 def is_hit(x: Expr, best: Expr) -> Expr:
