@@ -31,7 +31,7 @@ def _workloads(result: Result) -> list[list[object]]:
     rows: list[list[object]] = [[result.op, f"{result.remark} on {passed} of {len(workloads)}", "", "", "", ""]]
     for name, timing in ((one.name, one.timing) for one in workloads if one.timing):
         if timing and (line := timing.roofline):
-            megabytes = f"{line.floor_ms * line.bytes_per_second / 1e9:.0f}" if line.bound == "memory" else ""
+            megabytes = f"{timing.kernel.ms * line.bytes_per_second / 1e9:.0f}" if line.bound == "memory" else ""
             speedup = f"{timing.eager.ms / timing.kernel.ms:.2f}x"
             rows.append(["", name, megabytes, f"{timing.kernel.ms:.4f}", speedup, f"{line.share:.0%}"])
     return rows

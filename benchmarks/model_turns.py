@@ -107,10 +107,11 @@ def _line(cells: list[str]) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("kernelbench", type=Path, help="a checkout of KernelBench")
     parser.add_argument("out", type=Path)
     parser.add_argument("--turns", type=int, default=4)
+    parser.add_argument("--arm", choices=ARMS, action="append", help="by default, both")
     given, more = parser.parse_known_args()
 
     def step(arm: str, language: str) -> list[dict[str, Any]]:
@@ -118,8 +119,9 @@ def main() -> None:
         ops = [op_for(problem, given.kernelbench) for problem in PROBLEMS[language]]
         return advance(ops, [*options, "--out", str(given.out / f"{arm}-{language}")], given.turns)
 
-    with ThreadPoolExecutor(len(PROBLEMS)) as pool:
-        arms = {arm: [row for rows in pool.map(step, [arm] * len(PROBLEMS), PROBLEMS) for row in rows] for arm in ARMS}
+    with ThreadPoolExecutor(len(PROBLEMS) * len(ARMS)) as pool:
+        steps = {arm: [pool.submit(step, arm, language) for language in PROBLEMS] for arm in given.arm or ARMS}
+    arms = {arm: [row for future in futures for row in future.result()] for arm, futures in steps.items()}
     if waiting := [row["prompt"] for rows in arms.values() for row in rows if row["state"] == "waiting"]:
         print("\n".join(waiting))
         raise SystemExit(3)
