@@ -128,6 +128,15 @@ def test_a_vector_beside_a_matrix_is_left_to_wide_loads(sandbox):
     assert "lanes_along" not in on_h100(sandbox, task).next([], 1).source
 
 
+def test_wide_heads_are_read_through_descriptors_that_end_with_each_head(sandbox):
+    body = "return F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)"
+    inputs = "*(torch.randn(shape).half() for shape in ((1, 4, 90, 72), (1, 2, 77, 72), (1, 2, 77, 72)))"
+    task = problem(body, inputs, "q, k, v", timed=False)
+    source = on_h100(sandbox, task).next([], 1).source
+    assert "in_tiles(k, 1," in source
+    assert_correct(sandbox, task, source)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     "body",

@@ -25,7 +25,7 @@ class Descriptor:
     """A buffer that a kernel reads in tiles of these sizes, through the tensor memory accelerator."""
 
     buffer: Buffer
-    block: tuple[Expr, Expr]
+    block: tuple[Expr, ...]
 
 
 @dataclass

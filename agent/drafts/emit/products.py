@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from agent.drafts.emit.body import Body, Descriptor
 from agent.drafts.emit.text import Text
-from agent.drafts.ir.expr import HALVES, TRUE, Expr, all_of, conjuncts, const, equal, loop, make, where
+from agent.drafts.ir.expr import HALVES, ONE, TRUE, Expr, all_of, conjuncts, const, equal, loop, make, where
 from agent.drafts.ir.index import floordiv, greater, hint, mod, quotient, ravel
 from agent.drafts.ir.products import Kind, Product
 from agent.drafts.ir.rewrite import parts, substitute
@@ -156,14 +156,19 @@ class Products:
         is_causal = rows.flat in last.vars
         ends = [f"tl.minimum(tl.{end}({body.text(last)}) + 1, {length})" for end in ("min", "max")] if is_causal else []
         seen, end = ends or [f"{body.text(last + 1).above(8)}"] * 2
+        pair = ((key, depths[1]), (value, columns))
+        is_copied = all(self._is_matrix_of_keys(operand, product.step, axis) for operand, axis in pair)
         whole = body.assign("whole", f"{seen} // {size} * {size}")
         for first, stop, is_masked in (("0", whole, False), (whole, end, True)):
             start = body.names.new("start")
             with body.loop(f"for {start} in range({first}, {stop}, {size}):"):
                 across, down = (_bounded(product.step, block, dim, "loop") for dim in (1, 0))
-                for axis in (across, down):
+                for axis in (across,) if is_copied else (across, down):
                     body.span(axis if is_masked else replace(axis, valid=TRUE), start)
-                keys = self._spread(substitute(key, {product.step: across.flat}), depths[1], across)
+                if is_copied:
+                    keys = f"{self._block_of_keys(key, start, block, depths[1])}.T"
+                else:
+                    keys = self._spread(substitute(key, {product.step: across.flat}), depths[1], across)
                 own = substitute(scores, {product.step: across.flat})
                 dots = body.assign("dots", f"tl.dot({queries}, {keys}{_options(product.kind)})")
                 body.define(parts([own], "score")[0], dots)
@@ -171,13 +176,42 @@ class Products:
                     is_seen = [across.flat <= last] if last.op != "sum" or last.vars else []
                     own = where(all_of([across.valid, *is_seen]), own, -math.inf)
                 shown = body.text(own, "scores")
-                values = self._spread(substitute(value, {product.step: down.flat}), down, columns)
+                if is_copied:
+                    values = self._block_of_keys(value, start, block, columns)
+                else:
+                    values = self._spread(substitute(value, {product.step: down.flat}), down, columns)
                 body.line(f'{state} = attend({shown}, {values}, {state}, {body.text(unit)}, "{precision}")')
                 for axis in (across, down):
-                    del body.axes[axis.flat]
+                    body.axes.pop(axis.flat, None)
         body.axes = outer
         body.line(f"{acc} = tl.where({total}[:, None] == 0, {body.text(unseen)}, {acc} / {total}[:, None])")
         return self._as_tile(acc, False)
+
+    def _is_matrix_of_keys(self, operand: Expr, step: Expr, across: Axis) -> bool:
+        """Whether a descriptor can read it. That pays for heads wider than 64, and only if keys and values both do."""
+        if not self.body.chip.has_descriptors or operand.op != "load" or operand.dtype not in HALVES:
+            return False
+        buffer, mask, *index = operand.args
+        width = buffer.shape[-1]
+        return (
+            mask is TRUE
+            and index[-2:] == [step, across.flat]
+            and (buffer.shape[-2], width) == (step.extent, across.flat.extent)
+            and all(one.vars.isdisjoint([step, *self.body.axes]) for one in index[:-2])
+            and 64 < hint(across.block) <= 256
+            and hint(width) % 8 == 0
+            and self.sizes.holds(equal(mod(width, 8), 0))
+        )
+
+    def _block_of_keys(self, operand: Expr, start: str, block: Expr, across: Axis) -> str:
+        """Each head is a plane of the descriptor, so that keys past its end are zeros."""
+        body, (buffer, _, *index) = self.body, operand.args
+        tiles = body.parameter(Descriptor(buffer, (ONE, block, across.block)), f"{buffer.name}_tiles")
+        places = (body.text(ravel(index[:-2], buffer.shape[:-2])), start, self.starts.get(across.flat, "0"))
+        corner = ", ".join(f"tl.cast({one}, tl.int32)" if one != "0" else "0" for one in map(str, places))
+        shape = f"{body.text(block)}, {body.text(across.block)}"
+        plane = body.assign("plane", f"{tiles}.load([{corner}])")
+        return body.assign(buffer.name, f"{plane}.reshape({shape})")
 
 
 def _bounded(like: Expr, block: Expr, dim: int, cover: str) -> Axis:
