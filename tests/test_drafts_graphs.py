@@ -146,6 +146,7 @@ def test_wide_heads_are_read_through_descriptors_that_end_with_each_head(sandbox
         "(x * 1.1e12).logsumexp(-1)",
         "(x * 1.1e12).view(4, -1).softmax(-1)",
         "(x @ x.transpose(-1, -2) * 1.1e12).softmax(-1) @ x",
+        "(x @ x.transpose(-1, -2) * -1.1e12).softmax(-1) @ x",
     ],
 )
 def test_a_huge_product_does_not_pass_its_own_peak(sandbox, body):

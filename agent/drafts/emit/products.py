@@ -5,7 +5,21 @@ from dataclasses import replace
 
 from agent.drafts.emit.body import Body, Descriptor
 from agent.drafts.emit.text import Text
-from agent.drafts.ir.expr import HALVES, ONE, TRUE, Expr, all_of, conjuncts, const, equal, loop, make, where
+from agent.drafts.ir.expr import (
+    HALVES,
+    ONE,
+    TRUE,
+    Expr,
+    all_of,
+    binary,
+    call,
+    conjuncts,
+    const,
+    equal,
+    loop,
+    make,
+    where,
+)
 from agent.drafts.ir.index import floordiv, greater, hint, mod, quotient, ravel
 from agent.drafts.ir.products import Kind, Product
 from agent.drafts.ir.rewrite import parts, substitute
@@ -13,6 +27,7 @@ from agent.drafts.ir.sizes import Sizes
 from agent.drafts.tiling import Axis, Tiled
 
 _TO_BASE_2 = math.log2(math.e)
+_LARGEST = 3.4e38
 
 
 class Products:
@@ -137,10 +152,7 @@ class Products:
         outer, (rows, columns, row_places, column_places) = dict(body.axes), self._sides(swap=False)
         places = row_places | {flat: place for flat, place in column_places.items() if place.vars}
         query, value, key, scores, last, unseen = (substitute(one, places) for one in expr.args[3:])
-        unit = const(_TO_BASE_2)
-        is_scaled = scores.op == "*" and scores.args[0].op == "score" and not parts([scores.args[1]], "var", "load")
-        if is_scaled and self.sizes.holds(scores.args[1] > 0):  # it goes with the change to base 2, for free
-            scores, unit = scores.args[0], scores.args[1] * unit
+        scores, unit = self._without_factor(scores)
         width = self.sizes.named(greater(self.sizes.power_of_two(product.depth.extent, "BLOCK_D"), 16), "BLOCK_D")
         depths = [_bounded(product.depth, width, dim, "block") for dim in (1, 0)]
         for depth in depths:
@@ -203,6 +215,19 @@ class Products:
             and self.sizes.holds(equal(mod(width, 8), 0))
         )
 
+    def _without_factor(self, scores: Expr) -> tuple[Expr, Expr]:
+        """The scores, and the factor that takes them to base 2 once their peak is subtracted.
+
+        Any other product would be fused into the subtraction unrounded, and could pass its peak, but for a minimum.
+        """
+        last = _unlabelled(scores)
+        is_uniform = last.op in ("*", "/") and not parts([last.args[1]], "var", "load")
+        if is_uniform and self.sizes.holds(last.args[1] > 0):
+            inner, unit = self._without_factor(last.args[0])
+            return inner, binary(last.op, unit, last.args[1])
+        is_rounded = last.op in ("score", "+", "-", "where")
+        return scores if is_rounded else call("minimum", scores, _LARGEST), const(_TO_BASE_2)
+
     def _block_of_keys(self, operand: Expr, start: str, block: Expr, across: Axis) -> str:
         """Each head is a plane of the descriptor, so that keys past its end are zeros."""
         body, (buffer, _, *index) = self.body, operand.args
@@ -217,6 +242,10 @@ class Products:
 def _bounded(like: Expr, block: Expr, dim: int, cover: str) -> Axis:
     flat = loop(like.args[0], like.extent)
     return Axis(flat, block, dim, cover, make("<", (flat, flat.extent), "bool"))
+
+
+def _unlabelled(value: Expr) -> Expr:
+    return _unlabelled(value.args[-1]) if value.op == "label" else value
 
 
 def _options(kind: Kind) -> str:
