@@ -59,7 +59,6 @@ class Tiled:
     operands: tuple[Axis, ...] = ()
     run: int = 1
     is_stencil: bool = False
-    is_stream: bool = False
 
 
 def tile(kernel: Kernel, sizes: Sizes, chip: Chip, schedule: Schedule) -> Tiled:
@@ -134,7 +133,6 @@ class _Tiler:
             block, self.tiled.warps = 2 * size, 16  # 16 bytes a thread
             if load and load.dtype == ANY_FLOAT and load.args[0].source:
                 block = symbol(Symbol("BLOCK", 2 * size, f"{4 * size} // {load.args[0].source}.element_size()"))
-                self.tiled.is_stream = True
         self._axis(self.kernel.outer, block if self.kernel.root.index else 1, 0)
 
     def _is_transpose(self, across: Expr) -> bool:

@@ -205,13 +205,10 @@ class Body:
         operands += [str(other)] * bool(mask) + self.eviction(load)
         return Text(f"tl.load({', '.join(operands)}){shaping}")
 
-    def eviction(self, access: Expr, is_streamed: bool = False) -> list[str]:
-        """A row that is done with leaves the cache first, so that the rows which wait for another pass stay.
-
-        So does the output of a stream, which gains about half a percent on an H100.
-        """
+    def eviction(self, access: Expr) -> list[str]:
+        """A row that is done with leaves the cache first, so that the rows which wait for another pass stay."""
         is_of_the_row = self.is_last_pass and self.chip.has_warps and access.vars >= self.axes.keys()
-        return ['eviction_policy="evict_first"'] * (is_of_the_row or is_streamed)
+        return ['eviction_policy="evict_first"'] * is_of_the_row
 
     def access(self, load: Expr, extra: Sequence[Expr] = ()) -> tuple[Text, Text | None]:
         """The pointer and mask. `extra` are variables that the pointer must have the shape of."""

@@ -232,9 +232,7 @@ class _Writer:
         pointer, mask = body.access(store.place, missing)
         if store.place.vars.isdisjoint(body.axes) and not missing:
             pointer = body.as_block(pointer)
-        operands = [str(one) for one in (pointer, value, mask) if one] + body.eviction(
-            store.place, self.tiled.is_stream
-        )
+        operands = [str(one) for one in (pointer, value, mask) if one] + body.eviction(store.place)
         body.lines.extend(listed("tl.store(", operands, ")", 2))
 
 
