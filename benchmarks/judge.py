@@ -38,6 +38,19 @@ STEADY_WORK = {
     "convolution": ("torch.conv2d(x, x[:64, :, :3, :3])", "64, 64, 48, 48"),
 }
 
+ROW_SUM = """
+import torch, triton, triton.language as tl
+@triton.jit
+def row_sum(x, out):
+    row = tl.program_id(0)
+    tl.store(out + row, tl.sum(tl.load(x + row * 4096 + tl.arange(0, 4096), eviction_policy={hint!r})))
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        out = x.new_empty(len(x))
+        row_sum[(len(x),)](x, out, num_warps=8)
+        return out
+"""
+
 
 def candidates(count: int) -> Iterator[Program]:
     """Right kernels that all differ, so that no compile cache helps."""
@@ -108,6 +121,15 @@ def steadiness(sandbox: Sandbox, count: int = 20) -> None:
         )
 
 
+def cache(sandbox: Sandbox) -> None:
+    """Each input is read once, so a hint to keep it gains only where the cache is not cold."""
+    problem = its_own_kernel("x.sum(1)", "512, 4096")
+    for hint in ("", "evict_last"):
+        timing = passed(sandbox.judge(problem, Program(ROW_SUM.format(hint=hint)), AS_IS)).workloads[0].timing
+        assert timing is not None, "cache needs an accelerator"
+        print(f"cache: 8 MiB read with {hint or 'no hint'} in {1000 * timing.kernel.ms:.1f} us")
+
+
 def size(sandbox: Sandbox) -> None:
     problem = its_own_kernel("x / x.abs().mean(dim=1, keepdim=True)", "32768, 65535")
     verdict = passed(sandbox.judge(problem, problem.reference, dataclasses.replace(AS_IS, compile_baseline=True)))
@@ -136,7 +158,7 @@ def _resident_mib(process: Path) -> float:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (latency, throughput, steadiness, size, memory)}
+    parts = {part.__name__: part for part in (latency, throughput, steadiness, cache, size, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts, metavar="PART", help=", ".join(parts))
     chosen = parser.parse_args().parts

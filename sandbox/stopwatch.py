@@ -35,6 +35,7 @@ def time_call(
     `before` and `after` queue work on the caller's stream, just outside the timed span. A runner copies the inputs in
     and the outputs out there, so work on another stream is wrong unless it forks from the span and joins it.
     """
+    device.unpin_cache()
     began = time.perf_counter()
     device.stall(lead_ms)
     before()

@@ -1,10 +1,13 @@
 """What a timed verdict holds. How fast and how steady the judge is belongs to benchmarks/judge.py."""
 
+from unittest.mock import Mock
+
 import pytest
 from sources import kernel, problem
 
 from sandbox.judge.intervals import speedup, summarize
 from sandbox.records import Policy, Program, Time
+from sandbox.stopwatch import time_call
 
 POLICY = Policy(compile_baseline=False)
 LARGE = problem(inputs="torch.randn(4096, 8192)")
@@ -21,6 +24,15 @@ def test_speedups_are_averaged_geometrically():
 
     assert speedup([(exact(8), exact(1)), (exact(1), exact(2))]) == pytest.approx((2, 2, 2))
     assert speedup([(exact(2), Time(1, 0.5, 2, 9))]) == pytest.approx((2, 1, 4))
+
+
+def test_a_lap_frees_the_cache_first_and_flushes_it_after_the_inputs_arrive():
+    device = Mock(
+        **{"elapsed_ms.return_value": 1.0, "peak_memory.return_value": 0, "reset_peak_memory.return_value": 0}
+    )
+    time_call(device, device.kernel, before=device.copy_in)
+    steps = ["unpin_cache", "stall", "copy_in", "flush_cache", "mark", "kernel", "mark"]
+    assert [name for name, _, _ in device.mock_calls if name in steps] == steps
 
 
 @pytest.mark.gpu

@@ -112,6 +112,10 @@ class Device(abc.ABC):
         """Keeps a stream busy without making the host wait."""
         return
 
+    def unpin_cache(self) -> None:
+        """Lets the next flush reach what kernels asked the cache to keep. Takes effect at once, not in a stream."""
+        return
+
     def flush_cache(self) -> None:
         return
 

@@ -104,6 +104,11 @@ class Cuda(Device):
         with torch.cuda.stream(torch.cuda.ExternalStream(stream)) if stream else contextlib.nullcontext():
             torch.cuda._sleep(int(ms * _CYCLES_PER_MS))
 
+    def unpin_cache(self) -> None:
+        """Lines read with `evict_last` outlive a flush, and take in the next inputs that are written there."""
+        if self._properties.major >= 8:
+            _library().cuCtxResetPersistingL2Cache()
+
     def flush_cache(self) -> None:
         self._flush_buffer.zero_()
 
