@@ -8,6 +8,8 @@ from typing import Literal
 from sandbox.records import KernelFacts, Machine, Timing, Verdict
 
 AT_THE_ROOFLINE = 0.92
+# The best kernels that only stream memory end here. Far above 1, a kernel does less work than the floor counts.
+_REACHABLE, _UNDER_THE_FLOOR = 0.95, 1.1
 # On a cold cache, even an empty kernel takes the device about this long.
 _LAUNCH_MS = 0.003
 _BRIEF_MS = 0.03
@@ -56,7 +58,16 @@ def timed_kernels(verdict: Verdict) -> list[KernelFacts]:
 
 def is_at_roofline(verdict: Verdict) -> bool:
     timings = [result.timing for result in verdict.workloads if result.timing]
-    return bool(timings) and all(one.roofline and AT_THE_ROOFLINE <= one.roofline.share <= 1.1 for one in timings)
+    return bool(timings) and all(_share_of(one) >= AT_THE_ROOFLINE for one in timings)
+
+
+def is_under_the_floor(timing: Timing) -> bool:
+    return timing.roofline is not None and timing.roofline.share > _UNDER_THE_FLOOR
+
+
+def _share_of(timing: Timing) -> float:
+    """0 where the roofline does not say how much is left to gain."""
+    return 0 if timing.roofline is None or is_under_the_floor(timing) else timing.roofline.share
 
 
 def suggestions(verdict: Verdict, machine: Machine) -> list[Suggestion]:
@@ -65,7 +76,7 @@ def suggestions(verdict: Verdict, machine: Machine) -> list[Suggestion]:
     facts = {kernel.name: kernel for kernel in verdict.kernels}
     totals: dict[tuple[str, KernelFacts | None], float] = defaultdict(float)
     for timing in timings:
-        room = 1 - timing.roofline.share if timing.roofline and timing.roofline.share <= 1.1 else 1
+        room = 1 - _share_of(timing) / _REACHABLE
         for one in _for_workload(timing, facts, machine):
             totals[one.change, one.kernel] += min(one.saving, max(room, 0)) / len(timings)
     ranked = sorted(totals.items(), key=lambda item: -item[1])
@@ -110,5 +121,5 @@ def _for_kernel(
     is_alone = 2 * kernel.shared_memory > machine.shared_memory > 0
     if not computes and (is_alone or 2 * kernel.registers * kernel.threads > _REGISTERS_PER_PROCESSOR):
         yield "occupancy", 0.25
-    if is_main:
+    if is_main and not is_under_the_floor(timing):
         yield "tiles" if computes else "traffic", 0.15

@@ -7,6 +7,7 @@ prints its tables. OUT may move between machines in between.
 import argparse
 import itertools
 import json
+import signal
 import statistics
 import subprocess
 import sys
@@ -119,6 +120,7 @@ def main() -> None:
         ops = [op_for(problem, given.kernelbench) for problem in PROBLEMS[language]]
         return advance(ops, [*options, "--out", str(given.out / f"{arm}-{language}")], given.turns)
 
+    signal.signal(signal.SIGINT, lambda *_: None)  # the batches get it too, and save their work before they end
     with ThreadPoolExecutor(len(PROBLEMS) * len(ARMS)) as pool:
         steps = {arm: [pool.submit(step, arm, language) for language in PROBLEMS] for arm in given.arm or ARMS}
     arms = {arm: [row for future in futures for row in future.result()] for arm, futures in steps.items()}

@@ -103,6 +103,8 @@ def test_a_problems_own_tolerance_overrides_and_both_results_are_given(sandbox):
 @pytest.mark.parametrize(
     ("formula", "expected"),
     [
+        ("tl.where(at % 59 >= 56, -1.0, tl.maximum(x, 0.0))", ["only indices 56 to 58, the last block."]),
+        ("tl.where(at % 59 >= 1, -1.0, tl.maximum(x, 0.0))", ["only indices 1 to 58."]),
         ("tl.where(at % 59 == 7, -1.0, tl.maximum(x, 0.0))", ["17 of 1003", "axis 1 (size 59) only index 7", "got -1"]),
         ("tl.where(at >= 944, -1.0, tl.maximum(x, 0.0))", ["exactly the last 59 elements", "index 16, the last"]),
     ],

@@ -24,6 +24,12 @@ def measured(ms=1.0, share=0.3, bound="memory", kernel_ms=None, own=1.0, launche
     return Verdict("correct", workloads=results, kernels=[dataclasses.replace(SOUND, **facts)])
 
 
+def profile_of(verdict):
+    judgement = Judgement("", "", MACHINE, Policy(), verdict)
+    facts = {"parent": Judged(None, judgement), "worst_first": verdict.workloads, "suggestions": []}
+    return render("profile", facts | {"brief": False, "at_roofline": False}, None)
+
+
 @pytest.mark.parametrize(
     ("verdict", "bound", "change"),
     [
@@ -47,8 +53,16 @@ def test_the_first_suggestion_names_the_cause(verdict, bound, change):
     assert len(render("suggestions", {"suggestion": found[0], "machine": MACHINE}, None)) > 60
 
 
-def test_nothing_is_suggested_where_nothing_is_left_to_gain():
-    assert suggestions(measured(share=0.97, spilled_bytes=400, widest_load=4), MACHINE) == []
+@pytest.mark.parametrize("share", [0.91, 0.97, 1.05])
+def test_nothing_is_suggested_where_nothing_is_left_to_gain(share):
+    assert suggestions(measured(share=share, spilled_bytes=400, widest_load=4), MACHINE) == []
+
+
+def test_a_kernel_under_the_floor_is_not_called_short_of_it():
+    verdict = measured(share=2.3, bound="compute", spilled_bytes=400)
+    assert [one.change for one in suggestions(verdict, MACHINE)] == ["spills"]
+    assert "This kernel has a lower one." in profile_of(verdict)
+    assert "a lower one" not in profile_of(measured())
 
 
 def test_counters_are_read_from_among_other_lines():
@@ -79,6 +93,4 @@ def test_ncu_gives_counters_or_says_why_not(timed):
 )
 def test_the_kernels_times_add_up_to_the_calls(ms, ending):
     verdict = measured(ms, kernel_ms={"other": ms / 2, "main": 1.5 * ms}, own=0.5, launches=2)
-    judgement = Judgement("", "", MACHINE, Policy(), verdict)
-    facts = {"parent": Judged(None, judgement), "worst_first": verdict.workloads, "suggestions": []}
-    assert f"  2 launches: {ending}" in render("profile", facts | {"brief": False, "at_roofline": False}, None)
+    assert f"  2 launches: {ending}" in profile_of(verdict)

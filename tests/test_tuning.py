@@ -66,6 +66,11 @@ def test_the_fastest_correct_values_are_written_into_the_file():
     assert len(screened) == len(set(screened))
 
 
+def test_a_choice_of_several_values_is_shown_in_brackets():
+    found = judge_and_tune(landscape, Program("A, B = 1, 1  # tune: (4, 2)\nC = 1  # tune: 2\n"), POLICY)
+    assert found.choices[0].startswith("(A, B)=(4, 2), C=1 (")
+
+
 def test_a_winner_that_fails_the_full_check_is_not_kept():
     def judge(program, policy):
         return landscape(program, policy) if policy.screen or program == KNOBS else Verdict("incorrect")

@@ -114,7 +114,12 @@ def _descend(
 
 
 def _listed(values: Mapping[str, object]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in values.items() if (name, value) != ("num_ctas", 1))
+    shown = {name: value for name, value in values.items() if (name, value) != ("num_ctas", 1)}
+    return ", ".join(_assignment(name, str(value)) for name, value in shown.items())
+
+
+def _assignment(name: str, value: str) -> str:
+    return f"({name})=({value.removeprefix('(').removesuffix(')')})" if "," in name else f"{name}={value or repr('')}"
 
 
 def _noted(verdict: Verdict, note: str) -> Verdict:

@@ -83,7 +83,7 @@ def _indices(hit: torch.Tensor, length: int) -> str | None:
     if len(hit) == 1:
         return f"index {first}" + (", the last" if last == length - 1 else "")
     if last - first + 1 == len(hit):
-        return f"indices {first} to {last}" + (", the last block" if last == length - 1 else "")
+        return f"indices {first} to {last}" + (", the last block" if last == length - 1 and first >= len(hit) else "")
     gaps = hit.diff()
     if len(hit) > 2 and (gaps == gaps[0]).all():
         return f"indices {first} to {last} in steps of {int(gaps[0])}"
