@@ -8,6 +8,7 @@ With `--with-tf32`, the problems that `--precision tf32` changes are also judged
 import argparse
 import json
 import re
+import signal
 import subprocess
 import sys
 import time
@@ -49,7 +50,11 @@ class Result:
 def sweep(ops: Sequence[str], out: Path, options: Sequence[str]) -> list[Result]:
     """One draft for each problem, unless the options say otherwise."""
     command = [sys.executable, "-m", "agent", "batch", *ops, "--out", str(out), "--model", "builtin", "--iters", "1"]
+    usual = signal.signal(signal.SIGINT, lambda *_: None)  # the batch gets it too, and saves its work before it ends
     done = subprocess.run([*command, *options, "--json"], stdout=subprocess.PIPE, text=True)
+    signal.signal(signal.SIGINT, usual)
+    if done.returncode == 128 + signal.SIGINT:
+        raise SystemExit(done.returncode)
     rows = {row["source"]: row for row in map(json.loads, done.stdout.splitlines())}
     if not rows:
         raise SystemExit(done.returncode)
