@@ -186,6 +186,14 @@ def test_a_workload_in_a_float_that_the_chip_lacks_is_skipped(mlu370):
     assert verdict.status == "unverified" and "mlu370 has no bfloat16" in verdict.log
 
 
+@pytest.mark.parametrize("chip", ["ascend", "mlu370"])
+@pytest.mark.parametrize(("formula", "status"), [("max(x, 0.0)", "correct"), ("x[0]", "error")])
+def test_a_launch_behind_a_host_read_is_compiled(request, chip, formula, status):
+    program = kernel("assert bool(x.isfinite().all())\nreturn pointwise(x)", formula)
+    verdict, _ = judged(request.getfixturevalue(chip), program)
+    assert (verdict.status, verdict.stage) == (status, "compile" if status == "error" else None), verdict.log
+
+
 def assert_drafted(sandbox, task):
     description = sandbox.describe(task, Policy(), graph=True)
     draft = drafter_for(task, description, sandbox.machine, Policy()).next([], 1)

@@ -96,6 +96,8 @@ class Job:
                 return Verdict(failure.status, stage=failure.stage, log=failure.log, output=compiler.stop()["output"])
             finally:
                 started.result()
+        if compiled.stopped and not self._bench.device.accelerated:
+            runner.ask("compile_late", "run", Nothing)
         runner_budget.total, runner_budget.spent = self._budget.total, self._budget.spent
         examination = Examination(self._bench, self._study, self._policy, runner)
         verdict = self._bench.on_device(self._examine, examination, runner)
@@ -162,10 +164,12 @@ class Job:
 
     def _compile_notes(self, compiled: _Compiled, examination: Examination) -> list[str]:
         target = self._bench.target.name
-        notes = [f"Compiled for {target}: {', '.join(compiled.compiled)}."] if compiled.compiled else []
-        if compiled.stopped and (examination.remote.launched - set(compiled.compiled) or not self._study.runnable):
+        late = examination.remote.launched - set(compiled.compiled) if compiled.stopped else set()
+        names = sorted({*compiled.compiled, *late})
+        notes = [f"Compiled for {target}: {', '.join(names)}."] if names else []
+        if compiled.stopped and (late or not self._study.runnable) and self._study.skipped:
             reason = _last_line(compiled.stopped)
-            notes.append(f"Not every launch was compiled for {target}, as the host code stopped early: {reason}")
+            notes.append(f"Not every launch of the skipped workloads was compiled, as the host code stopped: {reason}")
         return notes
 
 

@@ -53,7 +53,9 @@ def _kind(actual: torch.Tensor, wrong: torch.Tensor, count: int, largest: float)
     is_float = actual.is_floating_point()
     poison = torch.full((actual.itemsize,), NAN_BYTE if is_float else OTHER_BYTE, dtype=torch.uint8)
     bits = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}.get(actual.itemsize)
-    if bits and (unwritten := int((wrong & (actual.view(bits) == poison.view(bits).item())).count_nonzero())):
+    unwritten = int((wrong & (actual.view(bits) == poison.view(bits).item())).count_nonzero()) if bits else 0
+    # Of many wrong 8-bit or 16-bit integers, a few equal the poison by chance.
+    if unwritten > (count / 2 if not is_float and actual.itemsize <= 2 else 0):
         return "unwritten", f"; {unwritten} were never written, or copied from memory that never was"
     if is_float and actual.itemsize > 1 and (odd := int((wrong & ~actual.isfinite()).count_nonzero())):
         return "non-finite", f"; {odd} are NaN or infinite where the reference is not"

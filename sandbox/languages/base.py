@@ -80,6 +80,9 @@ class Language(abc.ABC):
     def is_interpreter_limit(self, error: BaseException) -> bool:
         """Whether the error says only that the interpreter cannot run this kernel."""
 
+    def compile_late(self, describe: Callable[[BaseException], str]) -> None:  # noqa: B027
+        """For a language with an interpreter: from now on, each launch is compiled before it is interpreted."""
+
     def caveats(self, device: Device, target: Target) -> list[str]:
         """What a verdict must say of how far kernels could be checked."""
         return []

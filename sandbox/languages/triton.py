@@ -21,6 +21,7 @@ from sandbox.faults import Unusable
 from sandbox.languages import triton_ascend, triton_interpreter, triton_offline, triton_vendors
 from sandbox.languages.base import Language, Observer, OutOfBounds
 from sandbox.languages.triton_facts import facts_of
+from sandbox.languages.triton_late import LateCompiler
 from sandbox.languages.triton_tuning import Tuner
 from sandbox.records import KernelFacts, Tuned
 
@@ -34,6 +35,7 @@ _BACKENDS = {
 class Triton(Language):
     def __init__(self) -> None:
         self._tuner: Tuner | None = None
+        self._late: LateCompiler | None = None
         self._launched: dict[str, tuple[Any, tuple[int, ...]]] = {}
 
     def preload(self) -> None:
@@ -77,6 +79,7 @@ class Triton(Language):
     def watch(self, observer: Observer, device: Device, target: Target) -> None:
         if not device.accelerated:
             triton_offline.use_offline_driver(target)
+            self._late = LateCompiler(target)
             triton_interpreter.interpret_launches(lambda name, args: _observe(observer, name, args, 0), target)
             return
 
@@ -103,6 +106,10 @@ class Triton(Language):
             driver = triton.runtime.driver.active
             make = driver.launcher_cls
             driver.launcher_cls = lambda source, metadata: observed(make(source, metadata), metadata.name.split()[0])
+
+    def compile_late(self, describe: Callable[[BaseException], str]) -> None:
+        if self._late is not None:
+            self._late.install(describe)
 
     def caveats(self, device: Device, target: Target) -> list[str]:
         if device.accelerated or target.kind == "cuda":

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import importlib
 import types
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -19,35 +18,13 @@ from triton.runtime.jit import JITFunction
 from sandbox.devices.targets import Target
 from sandbox.languages import triton_ascend, triton_vendors
 from sandbox.languages.base import OutOfBounds
+from sandbox.languages.triton_libdevice import supply_libdevice
 from sandbox.languages.triton_offline import grid_of
+from sandbox.languages.triton_semantics import IS_OLD, as_passed, mend_python
 
 Handle = interpreter.TensorHandle
-# Triton 3.2, on which the vendors build, patches its language for good and has one set of semantic functions.
-_IS_OLD = not hasattr(interpreter, "interpreter_semantic")
 
 _KEPT_BITS = {"TF32": np.uint32(0xFFFFE000), "HF32": np.uint32(0xFFFFF000)}
-_SAME_NAME = (
-    "abs acos acosh asin asinh atan atan2 atanh ceil copysign cos cosh erf erfc erfinv exp exp2 expm1 floor fmod hypot "
-    "isinf isnan lgamma log log10 log1p log2 nextafter pow rsqrt signbit sin sinh sqrt tan tanh trunc"
-)
-_LIBDEVICE: dict[str, Callable[..., torch.Tensor]] = {name: getattr(torch, name) for name in _SAME_NAME.split()} | {
-    "rint": torch.round,
-    "nearbyint": torch.round,
-    "round": lambda x: torch.trunc(x + torch.copysign(torch.tensor(0.5), x)),
-    "normcdf": torch.special.ndtr,
-    "finitef": torch.isfinite,
-    "fma": lambda x, y, z: x * y + z,
-    "exp10": lambda x: 10**x,
-    "div_rn": torch.div,
-    "sqrt_rn": torch.sqrt,
-    "rcp_rn": torch.reciprocal,
-    "fast_dividef": torch.div,
-    "fast_expf": torch.exp,
-    "fast_logf": torch.log,
-    "fast_powf": torch.pow,
-    "reciprocal": torch.reciprocal,
-    "relu": torch.relu,
-}
 
 
 def interpret_launches(
@@ -64,7 +41,7 @@ def interpret_launches(
         with observe(function.__name__, (*args, *kwargs.values())) as tensors, torch._C.DisableTorchFunction():
             bounds.allow(tensors)
             called.clear()
-            kwargs = {name: value for name, value in kwargs.items() if name in function.arg_names}
+            args, kwargs = as_passed(function, args, kwargs)
             interpreted(function.fn).run(*args, grid=grid, warmup=False, **kwargs)
 
     def call(function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -86,7 +63,8 @@ def interpret_launches(
     _mend_float8()
     _mend_comparisons()
     _mend_dot(target)
-    _supply_libdevice()
+    mend_python()
+    supply_libdevice()
 
 
 def _run_configs_in_turn(tuner: Any, *args: Any, **kwargs: Any) -> None:
@@ -155,7 +133,7 @@ def _mend_loop_bounds() -> None:
 
     def patch(original: Any, tensor: Any, *scope: Any) -> None:
         original(tensor, *scope)
-        (setattr if _IS_OLD else scope[0].set_attr)(tensor, "__index__", lambda block: int(block.handle.data.item()))
+        (setattr if IS_OLD else scope[0].set_attr)(tensor, "__index__", lambda block: int(block.handle.data.item()))
 
     _wrap(interpreter, "_patch_lang_tensor")(patch)
 
@@ -246,27 +224,3 @@ def _mend_dot(target: Target) -> None:
         return original(operand(left), operand(right), total, precision, *rest)
 
     _wrap(builder, "create_dot")(dot)
-
-
-def _supply_libdevice() -> None:
-    def to_block(value: Any) -> Any:
-        if _IS_OLD:
-            return tl.semantic.to_tensor(value, interpreter.interpreter_builder)
-        return interpreter.interpreter_semantic.to_tensor(value)
-
-    def call(name: str, *arguments: Any, _builder: Any = None) -> Any:
-        if name not in _LIBDEVICE:
-            raise NotImplementedError(f"the interpreter has no libdevice.{name}")
-        blocks = list(map(to_block, arguments))
-        result = _LIBDEVICE[name](*(torch.tensor(block.handle.data, dtype=torch.float64) for block in blocks)).numpy()
-        kind = tl.int1 if result.dtype == np.bool_ else blocks[0].dtype
-        data = result if kind == tl.int1 else result.astype(blocks[0].handle.data.dtype)
-        is_block = any(block.type.is_block() for block in blocks)
-        return tl.tensor(Handle(data, kind), tl.block_type(kind, list(data.shape)) if is_block else kind)
-
-    vendors = [package for package in tl.extra.__all__ if package.endswith((".cuda", ".ascend", ".mlu"))]
-    libraries = [importlib.import_module(f"{package}.libdevice") for package in (tl.extra.__name__, *vendors)]
-    for module in (*libraries, tl.math):  # Ascend's tl.math holds some of its libdevice
-        for name, value in list(vars(module).items()):
-            if isinstance(value, types.FunctionType) and (module is not tl.math or "libdevice" in value.__module__):
-                setattr(module, name, functools.partial(call, name))

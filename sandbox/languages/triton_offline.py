@@ -59,7 +59,17 @@ def compile_launches(rehearse: Callable[[], None], target: Target, for_device: b
     run = JITFunction.run
     Autotuner.run = _try_every_config
     _side_by_side(_collect(rehearse, run, for_device))
-    compiled: set[str] = set()
+    if for_device:
+        return set()
+    JITFunction.run = run
+    compiled = compile_in_turn(target)
+    rehearse()
+    return compiled
+
+
+def compile_in_turn(target: Target) -> set[str]:
+    """From now on a launch only compiles, and raises if the target would refuse it. The set gathers their names."""
+    run, compiled = JITFunction.run, set[str]()
 
     def check(function: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         kernel = run(function, *args, grid=grid, warmup=True, **kwargs)
@@ -72,9 +82,7 @@ def compile_launches(rehearse: Callable[[], None], target: Target, for_device: b
         compiled.add(function.__name__)
         return kernel
 
-    if not for_device:
-        JITFunction.run = check
-        rehearse()
+    JITFunction.run, Autotuner.run = check, _try_every_config
     return compiled
 
 

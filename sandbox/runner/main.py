@@ -168,6 +168,9 @@ class _Runner:
         self._device.synchronize()
         gc.freeze()
 
+    def _compile_late(self, order: Message) -> None:
+        self._language.compile_late(lambda error: format_error(error, self._path.parent))
+
     def _load(self, order: Message) -> None:
         if self._setup["wrapper"]:  # not sooner: it connects to this process when the device starts
             self._restrict()
