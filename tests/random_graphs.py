@@ -68,7 +68,15 @@ VIEWS = """
     x.index_select({d}, torch.arange(5) * 3 % x.size({d})); F.glu(x, {d}); F.pixel_shuffle(x, 2); x.unfold({d}, 2, 1)
     x.diagonal(1, {d}, -1); F.pixel_unshuffle(x, 2); sum(x.unbind({d})[:3]); x.repeat(*[2] * x.dim()); x.triu(-1)
     x.select_scatter(x.select({d}, 0).sin(), {d}, 1); x.slice_scatter(x[..., ::2].cos(), -1, step=2)
-    x.split(2, {d})[-1]
+    x.split(2, {d})[-1]; x.index_put([x > 0.5], x.new_full([], 2.0)); x.index_put([torch.tensor([1, -1])], x[:2].sin())
+    x.index_put([x.sum(-1) > 0], x.flatten()[-1], {flag}); F.fold(F.unfold(x, (2, 1), 2), x.shape[-2:], (2, 1), 2)
+    x.index_copy({d}, torch.tensor([2, 0]), x.narrow({d}, 0, 2).cos())
+    x.scatter({d}, x.topk(2, {d}).indices[..., :2], x.sin()); x.scatter({d}, x.argmin({d}, keepdim=True), -3.0)
+    x.scatter_add({d}, (x > 0).long().narrow({d}, 0, 3), x.cos()); F.one_hot((x > 0).long(), 3) * x.unsqueeze(-1)
+    F.fold(F.unfold(x, 3, 1, 1, 2).sin(), x.shape[-2:], 3, 1, 1, 2)
+    torch.view_as_real(torch.polar(x.abs(), x).flip({d}) * torch.complex(x, x.cos()).conj() / 2)
+    (torch.view_as_complex(torch.stack([x, x.sin()], -1)).chunk(2, {d})[0] * x.mean()).imag
+    torch._foreach_addcmul([x, x.sin()], [x, x.cos()], [x, x], 0.5)[1]; torch._foreach_mul([x, x], [2.0, 3.0])[1]
     F.embedding((x.flatten()[:9] > 0).long(), x); x[..., torch.tensor([1, -1, 0])]; F.pad(x, (2, 1), mode="circular")
 """
 REDUCTIONS = """
@@ -77,7 +85,8 @@ REDUCTIONS = """
     x.flip({d}).cumsum({d}).flip({d}); x.tanh().cumprod({d}); F.normalize(x, dim={d}); x * x.abs().mean((0, -1), True)
     x / (kept := x.abs().amax({d}, keepdim=True) / 3 + 1)
     (x.amax({d}) - x.abs().sum({d})).relu().mean() + x; (kept := x.amin({d})).new_ones(1) * x.square().sum({d})
-    x.topk(2, {d}).values; x.gather({d}, x.topk(3, {d}, largest={flag}).indices)
+    F.embedding_bag((x.flatten()[:6].view(2, 3) > 0).long(), x, mode="max" if {flag} else "mean")
+    torch.cdist(x, x.sin(), p=1); x.topk(2, {d}).values; x.gather({d}, x.topk(3, {d}, largest={flag}).indices)
     x.gather({d}, x.argmax({d}, keepdim=True)); F.mse_loss(x, x.flip(-1).relu()); F.rms_norm(x, x.shape[-1:])
     (x.tanh() / 9 + 1).prod({d}); x.argmin({d}) + x.mean({d}); (x > 2).any({d}) + x.sum({d}); x.norm(1, {d}); x.max()
     F.cross_entropy(x, x.flip(0).argmax(1), x.new_ones(x.size(1)).cumsum(0), ignore_index=1, label_smoothing=0.1)
@@ -214,6 +223,7 @@ def main(first, last, *families):
                     failures += 1
                     shown = problem.reference.source.partition("__init__()\n")[2].replace("\n\n", "\n")
                     print(f"{family} {seed}:\n{shown}{traceback.format_exc(limit=-8)}", flush=True)
+    print(f"{(int(last) - int(first)) * len(families or FAMILIES)} graphs checked, {failures} failed")
     return min(failures, 1)
 
 

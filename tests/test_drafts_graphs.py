@@ -16,6 +16,9 @@ from tests.sources import problem
 H100 = Machine("cuda:0", "H100", "sm_90", True, processors=132, shared_memory=227 << 10)
 POLICY = Policy(compile_baseline=False)
 DETECTION = {"generate_proposals_v2", "ml_nms", "poly_nms", "prior_box", "psroi_pooling", "roi_crop", "yolo_box"}
+PACKED_ATTENTION = (
+    "F.scaled_dot_product_attention(*self.layer(x).unflatten(2, (3, -1, 64)).permute(2, 0, 3, 1, 4)).transpose(1, 2)"
+)
 
 
 def on_h100(sandbox, task):
@@ -87,13 +90,59 @@ def test_a_draft_refuses_what_it_was_not_made_for(sandbox):
         ("nn.LayerNorm(768)", "self.layer(x + x.roll(1, 0)).sigmoid()", (4096, 768), 1),
         ("None", "((x @ x.mT).tril() / 8).softmax(-1) @ x", (8, 12, 512, 64), 1),
         ("None", "x.amin(1), x.sum(1)", (8192, 8192), 1),
+        ("nn.Linear(768, 2304)", f"{PACKED_ATTENTION}.reshape(x.shape)", (8, 197, 768), 3),
     ],
-    ids=["reduction", "pooling", "residual", "norm", "attention", "siblings"],
+    ids=["reduction", "pooling", "residual", "norm", "attention", "siblings", "packed heads"],
 )
 def test_intermediates_skip_memory(sandbox, layers, body, shape, count):
     """A float32 product has one launch before it, which narrows its input."""
     task = problem(f"return {body}", f"torch.randn{shape}", init=f"self.layer = {layers}")
     assert len(launches(on_h100(sandbox, task).next([], 1).source)) == count
+
+
+HALF_SPLIT_ROTATION = """
+with torch.autocast(x.device.type, enabled=False):
+    angles = torch.arange(x.size(1), device=x.device)[:, None] * self.rates
+return x * angles.cos() + torch.cat([-x[..., 4:], x[..., :4]], -1) * angles.sin()
+"""
+COMPLEX_ROTATION = "return torch.view_as_real(torch.view_as_complex(x.unflatten(2, (-1, 2))) * self.turns).flatten(2)"
+OPTIMISER_STEP = """
+torch._foreach_mul_([x, y], 0.9)
+torch._foreach_add_([x, y], [x.sin(), y.cos()], alpha=0.1)
+return torch.stack(torch._foreach_norm([x, y], 2))
+"""
+
+
+@pytest.mark.parametrize(
+    ("init", "body"),
+    [
+        ("self.rates = nn.Buffer(torch.rand(8))", HALF_SPLIT_ROTATION),
+        ("self.turns = nn.Buffer(torch.randn(5, 4, dtype=torch.cfloat))", COMPLEX_ROTATION),
+        ("", OPTIMISER_STEP),
+        (
+            "self.layer = nn.Linear(8, 48)",
+            f"return {PACKED_ATTENTION.replace('64', '8')}.reshape(2, 5, 16)",
+        ),
+    ],
+    ids=["autocast", "complex", "foreach", "packed heads"],
+)
+def test_idioms_of_real_networks(sandbox, init, body):
+    task = problem(body, "torch.randn(2, 5, 8), torch.randn(7)", "x, y", init, timed=False)
+    assert_correct(sandbox, task, on_h100(sandbox, task).next([], 1).source)
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("x.scatter(0, x.argmax(1, True).expand(-1, 2), 1.0)", "aten.scatter with more than 16 indices"),
+        ("x.index_put([x.argmax(1) * 0, x.argmin(1)], x.new_ones(()))", "aten.index_put"),
+        ("torch.view_as_complex(x)", "returns complex numbers"),
+        ("torch.view_as_complex(x).exp().real", "aten.exp of complex numbers"),
+    ],
+)
+def test_a_refusal_names_the_op(sandbox, body, reason):
+    with pytest.raises(NotDraftable, match=reason):
+        on_h100(sandbox, problem(f"return {body}", "torch.randn(40, 2)"))
 
 
 def test_the_search_builds_on_its_best_schedule(sandbox):

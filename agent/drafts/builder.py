@@ -106,6 +106,8 @@ class Builder:
                 kept[old.pop(end)] = new.pop(end)
         if len(old) == 1 and len(new) == 2:
             self.sizes.factor(x.shape[old[0]], shape[new[0]], shape[new[1]])
+        elif len(old) == 2 and len(new) == 1:
+            self.sizes.factor(shape[new[0]], x.shape[old[0]], x.shape[old[1]])
 
         def source(index: Index) -> Index:
             flat = ravel([index[at] for at in new], [shape[at] for at in new])

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from agent.drafts.base import NotDraftable
-from agent.drafts.ops.registry import ELEMENTWISE, rule_name
+from agent.drafts.ops.registry import ELEMENTWISE, VIEWS, rule_name
 from sandbox.records import Node, WorkloadInfo
 
 _GRAPH_VERSION = 2
@@ -52,6 +52,7 @@ class Trace:
         return (
             len(shapes) == 1
             and any(node.shape for node in self.tensors)
+            and not any("complex" in str(node.dtype) for node in self.nodes.values())
             and not any("size(" in str(node.origins) for node in steps)
             and all(_is_elementwise(node) or {rule_name(node.op), node.op[5:]} & _WHOLE_REDUCTIONS for node in steps)
         )
@@ -84,6 +85,12 @@ class Trace:
             found[f"{source_of(node)}.numel()"] = math.prod(node.shape or ())
             found |= {f"{source_of(node)}.shape[{dim}]": size for dim, size in enumerate(node.shape or ())}
         return found
+
+    def readers(self, node: Node) -> int:
+        """How many operators and results take a node's elements, through views too."""
+        users = self.users[node.name]
+        through = [user for user in users if user.op == "getitem" or rule_name(user.op) in VIEWS]
+        return (node.name in self.results) + len(users) - len(through) + sum(map(self.readers, through))
 
     def followers(self, node: Node) -> list[str]:
         """The next operators downstream that are not elementwise."""

@@ -10,10 +10,11 @@ from agent.drafts.base import NotDraftable
 from agent.drafts.builder import Builder
 from agent.drafts.chip import Chip
 from agent.drafts.graphs import Trace, source_of
-from agent.drafts.ir.expr import ANY_FLOAT, FLOAT8, TRUE, Expr
+from agent.drafts.ir.expr import ANY_FLOAT, FLOAT8, TRUE, Expr, const
 from agent.drafts.ir.index import hint, ravel
 from agent.drafts.ir.sizes import Sizes
-from agent.drafts.ir.stages import Buffer, Shape, Stage, Value, offset, plain_load, variables
+from agent.drafts.ir.stages import Buffer, Shape, Stage, Value, loads, offset, plain_load, variables
+from agent.drafts.ops.complex_numbers import PARTS, Complex, applied, from_pairs, holds_complex
 from agent.drafts.ops.registry import RULES, parameters, rule_name, wanted
 from agent.drafts.schedule import Schedule
 from sandbox.records import Node, Precision
@@ -59,22 +60,35 @@ class _Lowering:
     def run(self) -> dict[str, Result]:
         trace = self.trace
         for node in trace.tensors:
-            self.values[node.name] = Value.of(self._given(node))
+            self.values[node.name] = self._given(node)
         for node in (node for node in trace.nodes.values() if not node.path):
             value = self.values[node.name] = self._computed(node)
-            if isinstance(value, Value) and len(trace.users[node.name]) + (node.name in trace.results) > 1:
+            if isinstance(value, Value) and self._is_shared(node, value):
                 self.values[node.name] = self.b.shared(value)
         results: dict[str, Result] = {}
         for name in dict.fromkeys(trace.results):
+            if isinstance(self.values[name], Complex):
+                raise NotDraftable("no draft returns complex numbers")
             results[name] = self._result(self.values[name], [one.buffer for one in results.values()])
         return results
 
+    def _is_shared(self, node: Node, value: Value) -> bool:
+        """A product that is read in parts is stored anyway, so what comes before the parting goes into its kernel."""
+        if len(self.trace.users[node.name]) + (node.name in self.trace.results) > 1:
+            return True
+        return self.trace.readers(node) > 1 and any(
+            (stage := load.args[0].stage) and stage.kind == "dot" and load.args[0].elements == hint(value.numel)
+            for load in loads(value.element())
+        )
+
     def _dtype(self, node: Node) -> str:
+        if node.dtype in PARTS:
+            return PARTS[str(node.dtype)]
         if node.dtype and node.dtype not in _TYPES and not (node.dtype in FLOAT8 and self.b.chip.has_float8):
             raise NotDraftable(f"no draft covers {node.op if not node.path else 'a tensor'} in {node.dtype}")
         return ANY_FLOAT if node.dtype and node.dtype == self.trace.float_type else node.dtype or "float32"
 
-    def _given(self, node: Node) -> Buffer:
+    def _given(self, node: Node) -> Value | Complex:
         source, sizes, hints = source_of(node), self.b.sizes, node.shape or []
         name = re.findall(r"[A-Za-z_]\w*", str(node.path))[-1] if re.search("[A-Za-z_]", str(node.path)) else "weight"
         if self.trace.is_flat and hints:
@@ -85,7 +99,10 @@ class _Lowering:
             shape = [sizes.read(f"{source}.shape[{dim}]", label) for dim, label in enumerate(labels)]
         if node.op == "state":
             shape = [sizes.setting(size) if hint(size) == 1 else size for size in shape]
-        return Buffer(name, tuple(shape), self._dtype(node), source, is_constant=node.op == "state")
+        if node.dtype in PARTS:
+            shape, source = [*shape, const(2)], f"torch.view_as_real({source}.resolve_conj())"
+        value = Value.of(Buffer(name, tuple(shape), self._dtype(node), source, is_constant=node.op == "state"))
+        return from_pairs(value) if node.dtype in PARTS else value
 
     def _computed(self, node: Node) -> Any:
         b, users = self.b, self.trace.users[node.name]
@@ -103,7 +120,11 @@ class _Lowering:
         given = wanted(rule, {names[name]: name for name in node.args})
         arguments = {key: self._argument(node.args[name], node.origins.get(name)) for key, name in given.items()}
         arguments |= {key: b.sizes.fixed(value) for key, value in arguments.items() if _STRUCTURAL.fullmatch(key)}
-        result = rule(**arguments, **({"b": b} if "b" in parameters(rule) else {}))
+        arguments |= {"b": b} if "b" in parameters(rule) else {}
+        if any(map(holds_complex, arguments.values())):
+            result = applied(b, str(rule_name(node.op)), rule, arguments)
+        else:
+            result = rule(**arguments)
         return self._checked(result, node) if isinstance(result, Value) else result
 
     def _argument(self, value: Any, origin: Any) -> Any:
@@ -117,7 +138,11 @@ class _Lowering:
     def _size(self, name: str, dim: int) -> Expr:
         return self.values[name].shape[dim]
 
-    def _checked(self, value: Value, node: Node) -> Value:
+    def _checked(self, value: Any, node: Node) -> Any:
+        if isinstance(value, Complex):
+            return value
+        if node.dtype in PARTS:
+            raise NotDraftable(f"no draft covers {node.op} in {node.dtype}")
         if not self.trace.is_flat and [*map(hint, value.shape)] != node.shape:
             raise NotDraftable(f"no draft covers {node.op} with these arguments")
         return replace(value, dtype=self._dtype(node))

@@ -16,6 +16,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from sandbox.judge import origins
+from sandbox.judge.spellings import embedding_bag, for_each
 from sandbox.judge.survey import META, Case, argument_names, plain
 from sandbox.records import Graph, Node
 from sandbox.tensors import dtype_name, loose_tensors, storage_id
@@ -35,9 +36,9 @@ _KEPT = """
     upsample_nearest1d upsample_nearest2d upsample_nearest3d silu mish softplus hardswish hardsigmoid elu xlogy
     masked_fill clamp_min clamp_max rsub floor_divide arange zeros_like ones_like empty_like full_like fill zeros ones
     new_zeros new_ones new_full new_empty glu prelu upsample_linear1d upsample_trilinear3d unsafe_chunk
-    lstm gru rnn_tanh rnn_relu
+    lstm gru rnn_tanh rnn_relu col2im one_hot
 """
-_RESHAPES = ("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "alias", "view_as")
+_RESHAPES = ("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "alias", "detach", "view_as")
 _LONGEST_LITERAL = 64
 
 
@@ -54,10 +55,10 @@ def trace(case: Case) -> Graph:
         inputs = recorder.declare(model, dict(zip(names, arguments, strict=True)))
         # Python functions of nn.functional are traced through, like the reference's own code.
         overrides = [name for name in vars(nn.functional) if name.startswith("has_torch_function")]
-        checks: dict[str, Any] = dict.fromkeys(overrides, lambda *_: False)
+        patches: dict[str, Any] = dict.fromkeys(overrides, lambda *_: False) | {"embedding_bag": embedding_bag}
         with (
             case.reference.running(META, probe=True),
-            mock.patch.multiple(nn.functional, **checks),
+            mock.patch.multiple(nn.functional, **patches),
             origins.through_math(),
             recorder,
             _Calls(recorder),
@@ -98,6 +99,9 @@ class _Calls(TorchFunctionMode):
             shape = origins.Shape(origins.traced(n, f"size({name!r}, {at})") for at, n in enumerate(args[0].shape))
             dim = args[1] if len(args) > 1 else kwargs.get("dim")
             return shape.numel() if func is torch.Tensor.numel else shape if dim is None else shape[dim]
+        if getattr(func, "__name__", "").startswith("_foreach_"):
+            with self:
+                return for_each(func.__name__.removeprefix("_foreach_"), args, kwargs)
         self._recorder.call = origins.Call(args, kwargs, func in (torch.Tensor.__getitem__, torch.Tensor.__setitem__))
         result = func(*origins.untraced(args), **origins.untraced(kwargs))
         if func in (torch.tensor, torch.as_tensor) and args and not isinstance(args[0], torch.Tensor):

@@ -22,6 +22,7 @@ from sandbox.records import Policy, Problem, Workload
 from sandbox.tensors import loose_tensors, map_tensors
 
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
+_AUTOCAST = torch.autocast.__init__
 
 
 class _Function(nn.Module):
@@ -113,6 +114,8 @@ class Reference:
                     stack.enter_context(mock.patch.object(nn.functional, name, no_dropout))
             if probe or self.needs_placement or device.type == "cpu" != self.device.type:
                 stack.enter_context(placement)
+            if device.type == "meta":
+                stack.enter_context(mock.patch.object(torch.autocast, "__init__", _autocast_without_data))
             yield
         self.needs_placement |= bool(placement.named - {self.device.type})
 
@@ -121,6 +124,11 @@ class Reference:
             return tensor.detach().to(device, self._dtype if tensor.is_floating_point() else None)
 
         return map_tensors(settle, values)
+
+
+def _autocast_without_data(autocast: torch.autocast, device_type: str, *args: Any, **kwargs: Any) -> None:
+    """Code that passes on `x.device.type` would name the meta device, which autocast refuses."""
+    _AUTOCAST(autocast, "cpu" if device_type == "meta" else device_type, *args, **kwargs)
 
 
 def _forget(folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 from agent.drafts.ops import (  # noqa: F401
     attention,
+    complex_numbers,
     convolution,
     indexing,
     matmul,
@@ -10,5 +11,6 @@ from agent.drafts.ops import (  # noqa: F401
     pooling,
     reductions,
     resampling,
+    scatters,
     views,
 )

@@ -183,6 +183,12 @@ def _pairwise_distance(b: Builder, x1: Value, x2: Value, p: Like, eps: Like, kee
     return _norm(b, b.map(lambda x1, x2: x1 - x2 + eps, x1, x2), p, -1, keepdim)
 
 
+@lowers("_cdist_forward")
+def _cdist(b: Builder, x1: Value, x2: Value, p: Like) -> Value:
+    x1, x2 = with_axes(b.shared(x1), [x1.rank - 1]), with_axes(b.shared(x2), [x2.rank - 2])
+    return _norm(b, b.map(Expr.__sub__, x1, x2), p, -1, False)
+
+
 @lowers("cosine_similarity")
 def _cosine_similarity(b: Builder, x1: Value, x2: Value, dim: int, eps: Like) -> Value:
     shape = b.common_shape(x1.shape, x2.shape)

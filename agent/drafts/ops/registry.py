@@ -10,6 +10,12 @@ F = TypeVar("F", bound=Callable[..., Any])
 RULES: dict[str, Callable[..., Any]] = {}
 # Operators whose result at an index depends on their operands at that index alone.
 ELEMENTWISE: set[str] = set()
+# Operators whose results are their operand's elements, in another arrangement.
+_VIEWS = """
+    view reshape _unsafe_view view_as reshape_as flatten unflatten unsqueeze squeeze permute transpose expand expand_as
+    slice narrow select unbind split split_with_sizes chunk unsafe_chunk clone alias detach
+"""
+VIEWS = set(_VIEWS.split())
 
 
 def lowers(names: str) -> Callable[[F], F]:
