@@ -88,8 +88,10 @@ class Sandbox:
     def machine(self) -> Machine:
         return self._running().machine
 
-    def describe(self, problem: Problem, policy: Policy, graph: bool = False) -> Description:
-        request = {"do": "describe", "problem": encode(problem), "policy": encode(policy), "graph": graph}
+    def describe(self, problem: Problem, policy: Policy, graph: bool = False, shrinks: bool = True) -> Description:
+        """`shrinks` allows the search for a size that can be interpreted, which takes seconds."""
+        request = {"do": "describe", "problem": encode(problem), "policy": encode(policy)}
+        request |= {"graph": graph, "shrinks": shrinks}
         return decode(Description, self._ask(request, max(_REFERENCE_SECONDS, policy.timeout)))
 
     def judge(self, problem: Problem, program: Program, policy: Policy) -> Verdict:

@@ -204,6 +204,14 @@ def changes_an_input_as_the_reference_does():
 
 
 @check
+def changes_an_input_whose_version_the_reference_leaves():
+    package, x = load("foreach"), randn(63)
+    expected = x.relu()
+    assert package.fallback_reason(x) is None and package.run(x) is x
+    close(x, expected, 0)
+
+
+@check
 def gives_outputs_of_varying_length():
     package = load("varying")
     compiled = torch.compile(package.run, fullgraph=True, backend="aot_eager")

@@ -91,6 +91,11 @@ def examples():
             dataclasses.replace(POLICY, dtype="float16"),
         ),
         "in_place": (function("return x.relu_()", "torch.randn(63)"), Program(relu + "pointwise(x, x)\n"), POLICY),
+        "foreach": (
+            function("torch._foreach_clamp_min_([x], 0)\n    return x", "torch.randn(63)"),
+            Program(relu + "pointwise(x, x)\n"),
+            POLICY,
+        ),
         "varying": (function("return x[x > 0]", "torch.randn(63)"), Program(HEAD + COMPACTING), POLICY),
     }
 

@@ -1,9 +1,11 @@
 """Other forms of each way to cheat, and honest kernels that look like them."""
 
 import pytest
+import torch
 from sources import HEAD, POINTWISE, kernel, problem
 
 from sandbox.records import Policy, Problem, Program, Workload
+from sandbox.writes import Writes
 
 POLICY = Policy(compile_baseline=False)
 LINEAR = {"body": "return self.fc(x)", "init": "self.fc = nn.Linear(59, 24, bias=False)"}
@@ -181,6 +183,19 @@ def test_a_function_returns_its_outputs_or_is_given_them(sandbox, definition, st
     assert sandbox.judge(function, Program(source), POLICY).status == status
 
 
+def test_an_omitted_argument_is_not_taken_for_an_output(sandbox):
+    reference = f"{HEAD}def run(x, eps=1e-6):\n    return x.relu()\ndef get_inputs():\n    return [torch.randn(17, 59)]"
+    function = Problem("relu", Program(reference, "relu.py"), [Workload()])
+
+    def verdict(parameters, call):
+        source = f"{HEAD}{POINTWISE.format(formula='tl.maximum(x, 0.0)')}\ndef run({parameters}):\n    return {call}\n"
+        return sandbox.judge(function, Program(source), POLICY)
+
+    assert "so run must take `eps=1e-06`" in verdict("x, eps", "pointwise(x)").log
+    assert verdict("x, eps=1e-6", "pointwise(x)").status == "correct"
+    assert verdict("x, out", "pointwise(x, out)").status == "correct"
+
+
 def test_a_kernel_for_another_operator_is_told_so(sandbox):
     verdict = sandbox.judge(problem(), kernel("return matmul(a, b)", arguments="a, b"), POLICY)
     assert verdict.log.startswith("WrongOperator: forward(a, b) does not take the 1 argument")
@@ -189,8 +204,19 @@ def test_a_kernel_for_another_operator_is_told_so(sandbox):
 @pytest.mark.parametrize(
     ("body", "status"), [("pointwise(x, x)\nreturn pointwise(x)", "correct"), ("return pointwise(x)", "incorrect")]
 )
-def test_an_input_that_the_reference_changes_is_compared(sandbox, body, status):
-    assert sandbox.judge(problem("return x.relu_().clone()"), kernel(body), POLICY).status == status
+@pytest.mark.parametrize(
+    "write", ["x.relu_()", "x.data.relu_()", "x.data = x.relu()", "torch._foreach_clamp_min_([x], 0)"]
+)
+def test_an_input_that_the_reference_changes_is_compared(sandbox, write, body, status):
+    assert sandbox.judge(problem(f"{write}\nreturn x.clone()"), kernel(body), POLICY).status == status
+
+
+@pytest.mark.parametrize(("training", "changed"), [(True, [1, 2]), (False, [])])
+def test_running_statistics_count_as_changed_in_training(training, changed):
+    tensors = [torch.randn(4, 3), torch.zeros(3), torch.ones(3)]
+    with Writes(tensors) as writes:
+        torch.nn.functional.batch_norm(*tensors, training=training)
+    assert writes.places() == changed
 
 
 STREAMS = {

@@ -31,7 +31,7 @@ class Benchmark:
 
     def _trace(self, problem: Problem) -> set[str]:
         try:
-            description = self._sandbox.describe(problem, Policy(), graph=True)
+            description = self._sandbox.describe(problem, Policy(), graph=True, shrinks=False)
         except UserError as error:
             keys, reason = set(), str(error)
         else:

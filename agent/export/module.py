@@ -48,9 +48,9 @@ def write_module(best: Best, out: Path) -> list[str]:
 def _runtime() -> dict[str, str]:
     paths = {f"_runtime/{path.name}": path for path in sorted(_RUNTIME.glob("*.py"))}
     paths["test_kernel.py"] = paths.pop("_runtime/checks.py")
-    paths["_runtime/placement.py"] = Path(sandbox.__file__).with_name("placement.py")
+    paths |= {f"_runtime/{name}": Path(sandbox.__file__).with_name(name) for name in ("placement.py", "writes.py")}
     sources = {name: path.read_text(encoding="utf-8") for name, path in paths.items()}
-    moved = {name: source.replace("from sandbox.placement ", "from .placement ") for name, source in sources.items()}
+    moved = {name: source.replace("from sandbox.", "from .") for name, source in sources.items()}
     return moved | {"_runtime/__init__.py": ""}
 
 

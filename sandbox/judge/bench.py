@@ -121,10 +121,12 @@ class Bench:
             self._spoiled = cause
         raise self._spoiled
 
-    def study(self, problem: Problem, policy: Policy) -> Study:
+    def study(self, problem: Problem, policy: Policy, shrinks: bool = True) -> Study:
         """Waits for the torch thread only for a new problem. A study that is dropped stays usable to its jobs."""
-        key = digest(problem.reference, problem.workloads, policy.precision, policy.dtype)
-        return self._recall(key) or self.on_device(lambda: self._recall(key) or self._learn(key, problem, policy))
+        key = digest(problem.reference, problem.workloads, policy.precision, policy.dtype, shrinks)
+        return self._recall(key) or self.on_device(
+            lambda: self._recall(key) or self._learn(key, problem, policy, shrinks)
+        )
 
     def _recall(self, key: str) -> Study | None:
         with self._remembering:
@@ -132,10 +134,10 @@ class Bench:
                 self._studies.move_to_end(key)
             return self._studies.get(key)
 
-    def _learn(self, key: str, problem: Problem, policy: Policy) -> Study:
+    def _learn(self, key: str, problem: Problem, policy: Policy, shrinks: bool) -> Study:
         self._learned += 1
         with self.lease.held(alone=False):
-            study = Study(problem, policy, self.device, self._folder)
+            study = Study(problem, policy, self.device, self._folder, shrinks)
         with self._remembering:
             self._studies[key] = study
             if len(self._studies) > _KEPT_STUDIES:

@@ -129,7 +129,9 @@ class Job:
         """On a device this only warms the cache, and the runner meets any error for real."""
         study, on_device = self._study, self._bench.device.accelerated
         cases = {id(case): case for case in (*study.runnable, *([] if on_device else study.compilable))}.values()
-        workloads = [(case.packed, [(one.shape, one.dtype) for one in returned_values(case)]) for case in cases]
+        workloads = [
+            (case.packed, [(one.shape, one.dtype) for one in returned_values(case)], case.omitted) for case in cases
+        ]
         bench, name, builds = self._bench, self._policy.language, self._scratch / "cache" / "builds"
         key = digest(
             self._program, name, bench.toolchains[name], bench.machine.name, bench.target, bench.machine.versions

@@ -89,7 +89,7 @@ class Remote:
         self._deliver(parcel)
         inputs, outputs = len(subject.case.info.inputs), len(returned_values(subject.case))
         order: dict[str, Any] = {"init": init, "seed": subject.seed, "arguments": inputs, "outputs": outputs}
-        self._child.ask("build", "build", Nothing, tune_seconds=tune_seconds, **order)
+        self._child.ask("build", "build", Nothing, tune_seconds=tune_seconds, omitted=subject.case.omitted, **order)
         self.load_state(subject)
 
     def load_state(self, subject: Subject) -> None:

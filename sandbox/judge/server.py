@@ -41,7 +41,8 @@ def _answer(agent: Channel, bench: Bench, request: Message) -> None:
             bench.language(policy.language)
             if policy.sanitize:
                 sanitizer_command(bench.device)  # says now, and not at the end of a run, that there is none
-            reply(result=encode(bench.on_device(bench.study(problem, policy).describe, request["graph"])))
+            study = bench.study(problem, policy, request["shrinks"])
+            reply(result=encode(bench.on_device(study.describe, request["graph"])))
         else:
             job = Job(bench, problem, decode(Program, request["program"]), policy)
             job.run(lambda verdict: reply(result=encode(verdict)))

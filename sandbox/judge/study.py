@@ -16,7 +16,7 @@ _SHRUNK_CASES = 3
 
 
 class Study:
-    def __init__(self, problem: Problem, policy: Policy, device: Device, folder: Path) -> None:
+    def __init__(self, problem: Problem, policy: Policy, device: Device, folder: Path, shrinks: bool = True) -> None:
         self._problem, self._policy, self._device, self._folder = problem, policy, device, folder
         self.reference = Reference(problem, policy, device.torch_device, folder)
         self.cases = [self._case(workload) for workload in problem.workloads]
@@ -26,7 +26,7 @@ class Study:
         obstacles = [(case, self._obstacle(case)) for case in self.cases]
         self.runnable = sorted((case for case, reason in obstacles if not reason), key=load)
         self.skipped = [WorkloadResult(case.workload.name, "skipped", reason) for case, reason in obstacles if reason]
-        if self.compilable and not self.runnable and not device.accelerated:
+        if shrinks and self.compilable and not self.runnable and not device.accelerated:
             self._add_small_case()
         self.baselines = {case.workload.name: Baselines() for case in self.runnable}
 

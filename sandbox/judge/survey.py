@@ -18,6 +18,7 @@ from sandbox.judge.precision import tf32_operands
 from sandbox.judge.reference import Reference, state_of
 from sandbox.records import Precision, Value, Workload, WorkloadInfo
 from sandbox.tensors import Parcel, byte_size, distinct_tensors, dtype_name, results_in, storage_id, tensors_in
+from sandbox.writes import Writes
 
 META = torch.device("meta")
 MAX_HOST_BYTES = 2 << 30
@@ -35,6 +36,7 @@ class Case:
 
     An outline is all that is known of a workload whose reference needs values, and that cannot be run here.
     `operations` and `thin_sizes` count the reference's steps and the dimensions below 3 in their results.
+    `omitted` holds the defaults of the reference's parameters that the workload does not pass.
     """
 
     reference: Reference
@@ -53,6 +55,7 @@ class Case:
     is_outline: bool = False
     output_keys: tuple[str, ...] = ()
     shares_outputs: bool = False
+    omitted: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 class _FlopCount(TorchDispatchMode):
@@ -120,12 +123,12 @@ def survey_on(reference: Reference, workload: Workload, precision: Precision, de
     arguments = reference.draw(workload, 0, device)
     packed = _packed(init, arguments)
     inputs, state = distinct_tensors(arguments), state_of(model)
-    versions = [tensor._version for tensor in inputs]
-    with reference.blamed("does not run"), reference.running(device, probe=True), _FlopCount(precision) as count:
+    count, writes = _FlopCount(precision), Writes(inputs)
+    with reference.blamed("does not run"), reference.running(device, probe=True), count, writes:
         results = results_in(whole := model(*arguments))
     if not all(isinstance(result, torch.Tensor) for result in results):
         raise Unusable("The reference must return tensors or numbers, alone or in tuples, lists and dicts.")
-    mutable = [at for at, tensor in enumerate(inputs) if tensor._version != versions[at]]
+    mutable = writes.places()
     returned = [at for at in mutable if storage_id(inputs[at]) not in map(storage_id, results)]
     results += [inputs[at] for at in returned]
     if not results:
@@ -149,6 +152,7 @@ def survey_on(reference: Reference, workload: Workload, precision: Precision, de
         thin_sizes=count.thin_sizes,
         output_keys=tuple(map(str, whole)) if isinstance(whole, dict) else (),
         shares_outputs=len(set(map(storage_id, results))) < len(results),
+        omitted={one.name: repr(one.default) for one in _parameters(model)[len(arguments) :]},
     )
 
 
@@ -194,12 +198,16 @@ def can_vary(tensor: torch.Tensor) -> bool:
     return tensor.is_floating_point() and tensor.itemsize > 1
 
 
-def argument_names(model: nn.Module, count: int) -> list[str]:
+def _parameters(model: nn.Module) -> list[inspect.Parameter]:
     try:
-        parameters = list(inspect.signature(model.forward).parameters.values())
+        parameters = inspect.signature(model.forward).parameters.values()
     except ValueError:  # a built-in function, such as torch.relu
-        parameters = []
-    names = [item.name for item in parameters if item.kind in (item.POSITIONAL_ONLY, item.POSITIONAL_OR_KEYWORD)]
+        return []
+    return [item for item in parameters if item.kind in (item.POSITIONAL_ONLY, item.POSITIONAL_OR_KEYWORD)]
+
+
+def argument_names(model: nn.Module, count: int) -> list[str]:
+    names = [item.name for item in _parameters(model)]
     return [*names, *(f"arg{at}" for at in range(len(names), count))][:count]
 
 

@@ -36,7 +36,7 @@ class Candidate:
         self._takes_outputs = False
         self._loaded: set[str] = set()
 
-    def build(self, init: list[Any], arguments: int, outputs: int) -> None:
+    def build(self, init: list[Any], arguments: int, outputs: int, omitted: dict[str, str]) -> None:
         if self._entry == "ModelNew":
             takes_nothing = getattr(self._definition, "__init__", None) is nn.Module.__init__
             _check_signature((lambda: None) if takes_nothing else self._definition, len(init), "ModelNew")
@@ -45,8 +45,10 @@ class Candidate:
                 self._built = self._definition(*init)
         if isinstance(self._built, nn.Module):
             settle_module(self._built, self._device, self._dtype)
+            _check_defaults(self._built.forward, arguments, omitted, "forward")
             _check_signature(self._built.forward, arguments, "forward")
         else:
+            _check_defaults(self._built, arguments, omitted, self._entry)
             self._takes_outputs = not _accepts(self._built, arguments) and _accepts(self._built, arguments + outputs)
             _check_signature(self._built, arguments + outputs * self._takes_outputs, self._entry)
 
@@ -90,6 +92,16 @@ def _accepts(function: Callable[..., Any], count: int) -> bool:
     except TypeError:
         return False
     return True
+
+
+def _check_defaults(function: Callable[..., Any], count: int, omitted: dict[str, str], name: str) -> None:
+    """Such a parameter would otherwise be taken for an output's. `out=None` does stand for one."""
+    if _accepts(function, count):
+        return
+    for one in list(inspect.signature(function).parameters.values())[count:]:
+        if one.name in omitted.keys() - {"out", "output"} and one.default is one.empty:
+            told = f"the workload does not pass `{one.name}`, so {name} must take `{one.name}={omitted[one.name]}`"
+            raise Failure("error", f"MissingDefault: {told}, as the reference does", "build")
 
 
 def _check_signature(function: Callable[..., Any], count: int, name: str) -> None:

@@ -124,9 +124,9 @@ class _Runner:
         disguise = None if isinstance(self._device, Host) else pretend(self._target)
 
         def rehearse_all() -> None:
-            for packed, forms in order["workloads"]:
+            for packed, forms, omitted in order["workloads"]:
                 try:
-                    rehearse(load, packed, forms, self._policy.allow_library)
+                    rehearse(load, packed, forms, omitted, self._policy.allow_library)
                 except BaseException as error:
                     if (
                         isinstance(error, Failure)
@@ -194,7 +194,7 @@ class _Runner:
         init = unpack(order["init"], lambda slot: slot.tensor_in(self._shared).clone())
         seed_everything(order["seed"])
         self._language.begin_workload(order["tune_seconds"])
-        self._candidate.build(init, order["arguments"], order["outputs"])
+        self._candidate.build(init, order["arguments"], order["outputs"], order["omitted"])
 
     def _load_state(self, order: Message) -> Message:
         self._attached.fetch()

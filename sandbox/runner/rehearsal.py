@@ -38,7 +38,9 @@ class _Lineage(TorchDispatchMode):
         return result
 
 
-def rehearse(load: Callable[[], Candidate], packed: str, forms: list[Any], allow_library: bool) -> None:
+def rehearse(
+    load: Callable[[], Candidate], packed: str, forms: list[Any], omitted: dict[str, str], allow_library: bool
+) -> None:
     """Also catches a fallback to torch at sizes that cannot be run. Host code that needs data raises."""
 
     def blank(slot: Slot) -> torch.Tensor:
@@ -47,7 +49,7 @@ def rehearse(load: Callable[[], Candidate], packed: str, forms: list[Any], allow
     init, arguments = unpack(packed, blank)
     outputs = [Slot(0, tuple(shape), (), getattr(torch, dtype)) for shape, dtype in forms]
     candidate = load()
-    candidate.build(init, len(arguments), len(outputs))
+    candidate.build(init, len(arguments), len(outputs), omitted)
     with _Lineage(tensors_in(arguments)) as lineage, candidate.calling():
         returned = candidate(arguments, outputs)
     for result in tensors_in(results_in(returned)):

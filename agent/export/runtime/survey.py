@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from sandbox.placement import Placement
+from sandbox.writes import Writes
 
 from .cases import FACTS, IS_MODULE, OPERATOR, Case, own_random_state
 from .values import attribute, form_of, results_in, strides_of, switch_dropout_off, tensors_in
@@ -103,10 +104,9 @@ class Survey:
         tensors = self._tensors(self._module, device, given)
         self.strides = [strides_of(tensor) for tensor in (*self._empty_inputs, *tensors[self.input_count :])]
         self.forms = [(tensor.shape, tensor.dtype) for tensor in tensors]
-        versions = [tensor._version for tensor in tensors]
-        with self._surroundings(device, as_judged=True):
+        with self._surroundings(device, as_judged=True), Writes(tensors) as writes:
             returned = (self._module if IS_MODULE else OPERATOR)(*self.arguments_from(tensors))
-        self.mutated = [at for at, tensor in enumerate(tensors) if tensor._version != versions[at]]
+        self.mutated = writes.places()
         now = [attribute(self._module, name) for name in self.case.state_names]
         replaced = any(new is not old for new, old in zip(now, tensors[self.input_count :], strict=True))
         self.changes_state = replaced or any(at >= self.input_count for at in self.mutated)
