@@ -138,6 +138,8 @@ def test_idioms_of_real_networks(sandbox, init, body):
         ("x.index_put([x.argmax(1) * 0, x.argmin(1)], x.new_ones(()))", "aten.index_put"),
         ("torch.view_as_complex(x)", "returns complex numbers"),
         ("torch.view_as_complex(x).exp().real", "aten.exp of complex numbers"),
+        ('setattr(x, "data", x.relu()) or x * 2', "replaced through .data"),
+        ("F.batch_norm(x.sin(), x[0], x[1], training=True)", "running statistics"),
     ],
 )
 def test_a_refusal_names_the_op(sandbox, body, reason):

@@ -19,7 +19,7 @@ from sandbox.judge import origins
 from sandbox.judge.spellings import embedding_bag, for_each
 from sandbox.judge.survey import META, Case, argument_names, plain
 from sandbox.records import Graph, Node
-from sandbox.tensors import dtype_name, loose_tensors, storage_id
+from sandbox.tensors import distinct_tensors, dtype_name, loose_tensors, storage_id
 
 GRAPH_VERSION = 2
 aten = torch.ops.aten
@@ -67,6 +67,9 @@ def trace(case: Case) -> Graph:
     outputs: list[str] = []
     returned = _returned(result, recorder, outputs)
     updates = {name: recorder.name_of(tensor) for name, tensor in inputs.items() if recorder.name_of(tensor) != name}
+    followed = {storage_id(inputs[name]) for name in updates}
+    if any(storage_id(distinct_tensors(arguments)[at]) not in followed for at in case.mutable_inputs):
+        raise TypeError("an input is replaced through .data, or holds running statistics")
     return Graph(list(recorder.nodes.values()), outputs, returned, updates, settings, GRAPH_VERSION)
 
 
