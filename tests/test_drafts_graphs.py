@@ -55,6 +55,13 @@ def test_random_graphs(pytestconfig):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.parametrize("layer", ["nn.ConvTranspose1d(5, 3, 3, 2)", "nn.Conv1d(5, 3, 3)"])
+def test_a_reduced_row_may_end_within_a_fold(sandbox, layer):
+    task = problem("return self.conv(x).softmax(-1)", "torch.randn(3, 5, 37)", init=f"self.conv = {layer}", timed=False)
+    drafts = GraphFamily(task, sandbox.describe(task, POLICY, graph=True), H100, POLICY)
+    assert_correct(sandbox, task, drafts.render([Schedule(other_operands=True)]))
+
+
 def test_the_catalog_is_drafted_but_for_detection(sandbox):
     for name in sorted(catalog().keys() - DETECTION):
         assert "@triton.jit" in on_h100(sandbox, load_problem(name)).next([], 1).source, name

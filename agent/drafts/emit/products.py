@@ -20,7 +20,7 @@ from agent.drafts.ir.expr import (
     make,
     where,
 )
-from agent.drafts.ir.index import floordiv, greater, hint, mod, quotient, ravel
+from agent.drafts.ir.index import cdiv, floordiv, greater, hint, mod, quotient, ravel
 from agent.drafts.ir.products import Kind, Product
 from agent.drafts.ir.rewrite import parts, substitute
 from agent.drafts.ir.sizes import Sizes
@@ -67,10 +67,12 @@ class Products:
             return rows, columns, {}, {}
         own = []
         for axis, name, dim in ((rows, "m", swap), (columns, "n", not swap)):
-            scale = (lambda size: floordiv(size, run)) if axis is rows else (lambda size: size * run)
-            flat = loop(name, scale(axis.flat.extent))
+            # A reduced axis is not padded to whole runs, so its last run may be short.
+            extent = cdiv(axis.flat.extent, run) if axis is rows else axis.flat.extent * run
+            block = floordiv(axis.block, run) if axis is rows else axis.block * run
+            flat = loop(name, extent)
             valid = TRUE if axis.valid is TRUE else make("<", (flat, flat.extent), "bool")
-            own.append(Axis(flat, scale(axis.block), int(dim), axis.cover, valid))
+            own.append(Axis(flat, block, int(dim), axis.cover, valid))
             if axis.flat in self.starts:
                 self.starts[flat] = self.starts[axis.flat] + (
                     "" if run == 1 else f" {'//' if axis is rows else '*'} {run}"
