@@ -29,16 +29,17 @@ def numbered(padding=0):
 @pytest.mark.parametrize(
     ("budget", "more"),
     [
-        (["--max-tokens-total", 10_000], ["--max-tokens-total", 100_000]),
-        (["--max-cost", 1, "--price-in", 50, "--price-out", 250], []),
+        (["--max-tokens-total", 8 * 30_000 + 400], ["--max-tokens-total", 1_000_000]),
+        (["--max-cost", 8 * 7.32 + 0.02, "--price-in", 50, "--price-out", 250], []),
     ],
 )
 def test_a_budget_holds_with_calls_side_by_side_and_over_resumes(batch, budget, more):
+    """Each budget pays for eight replies and 400 tokens. Replies are long, so a prompt's own length decides nothing."""
     batch.write_many(8)
-    with ScriptedServer(then=say(RIGHT, usage=(900, 300))) as server:
+    with ScriptedServer(then=say(RIGHT, usage=(900, 29_100))) as server:
 
         def run(options):
-            return batch("ops", "--max-tokens", 300, *options, server=server, iters=2)
+            return batch("ops", "--max-tokens", 29_100, *options, server=server, iters=2)
 
         ended = run(budget)
         assert (ended.status, len(server.requests), len(batch.replies())) == (0, 8, 8)
