@@ -47,9 +47,8 @@ def _scatter(
 
     def write(at: Index) -> tuple[Expr, Expr]:
         inside = all_of(at[other] < index.shape[other] for other in shorter)
-        return where(inside, masked(index.at(at), inside), -1), masked(values.at(at), inside) if values else const(
-            value
-        )
+        place = where(inside, masked(index.at(at), inside), -1)
+        return place, masked(values.at(at), inside) if values else const(value)
 
     return _written(b, x, dim, index.shape[dim], write, accumulate)
 
