@@ -208,6 +208,6 @@ def test_wide_heads_are_read_through_descriptors_that_end_with_each_head(sandbox
     ],
 )
 def test_a_huge_product_does_not_pass_its_own_peak(sandbox, body):
-    """Only a GPU fuses the product into the subtraction of the peak."""
-    task = problem(f"return {body}", "torch.randn(8, 4, 256, 64)", timed=False)
+    """Only a GPU fuses the product into the subtraction of the peak. With whole numbers, no two scores nearly tie."""
+    task = problem(f"return {body}", "torch.randn(8, 4, 256, 64).mul(16).round()", timed=False)
     assert_correct(sandbox, task, on_h100(sandbox, task).next([], 1).source)

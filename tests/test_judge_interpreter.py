@@ -56,6 +56,13 @@ def test_a_float_argument_widens_a_half_and_a_literal_does_not(sandbox, line, st
     assert sandbox.judge(task, rows(line), POLICY).status == status
 
 
+@pytest.mark.parametrize(("flag", "status"), [(True, "correct"), (False, "incorrect")])
+def test_an_argument_may_be_a_boolean(sandbox, flag, status):
+    program = rows("x = tl.where(scale and x < 0, 0.0, x)", body=LAUNCH.replace("0.3", str(flag)))
+    verdict = sandbox.judge(problem(inputs="torch.randn(5, 59)"), program, POLICY)
+    assert verdict.status == status, verdict.log
+
+
 @pytest.mark.parametrize(
     ("loop", "status"), [("range", "incorrect"), ("tl.range", "incorrect"), ("tl.static_range", "correct")]
 )

@@ -34,6 +34,8 @@ def as_passed(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> t
             return value
         if type(value) is tuple:
             return tuple(passed(parameter, one) for one in value)
+        if isinstance(value, bool) and parameter.annotation_type not in _ANNOTATED:  # Triton 3.6 refuses these
+            return _scalar(value, np.bool_, tl.int1)
         if isinstance(value, int | float) and parameter.annotation_type in _ANNOTATED:
             return _scalar(value, *_ANNOTATED[parameter.annotation_type])
         return _scalar(value, np.float32, tl.float32) if isinstance(value, float) else value
@@ -121,6 +123,7 @@ class _Rewriter(interpreter.ASTTransformer):
         return _through(_extreme, node, node.func, *node.args) if is_extreme else node
 
     def visit_Assign(self, node: ast.Assign) -> Any:
+        node.value = self.visit(node.value)  # Triton up to 3.6 does not look inside
         if isinstance(node.targets[0], ast.Tuple) and isinstance(node.value, ast.Tuple):
             node.value = _through(_values, node.value, *node.value.elts)
         return super().visit_Assign(node)
