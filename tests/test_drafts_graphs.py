@@ -113,6 +113,11 @@ with torch.autocast(x.device.type, enabled=False):
 return x * angles.cos() + torch.cat([-x[..., 4:], x[..., :4]], -1) * angles.sin()
 """
 COMPLEX_ROTATION = "return torch.view_as_real(torch.view_as_complex(x.unflatten(2, (-1, 2))) * self.turns).flatten(2)"
+ROUTING = """
+weights, chosen = x.topk(2)
+gates = torch.zeros_like(x).scatter(-1, chosen, weights)
+return gates.scatter_add(-1, chosen, x[..., :2]) + F.one_hot(chosen[..., 0], 8)
+"""
 OPTIMISER_STEP = """
 torch._foreach_mul_([x, y], 0.9)
 torch._foreach_add_([x, y], [x.sin(), y.cos()], alpha=0.1)
@@ -126,12 +131,13 @@ return torch.stack(torch._foreach_norm([x, y], 2))
         ("self.rates = nn.Buffer(torch.rand(8))", HALF_SPLIT_ROTATION),
         ("self.turns = nn.Buffer(torch.randn(5, 4, dtype=torch.cfloat))", COMPLEX_ROTATION),
         ("", OPTIMISER_STEP),
+        ("", ROUTING),
         (
             "self.layer = nn.Linear(8, 48)",
             f"return {PACKED_ATTENTION.replace('64', '8')}.reshape(2, 5, 16)",
         ),
     ],
-    ids=["autocast", "complex", "foreach", "packed heads"],
+    ids=["autocast", "complex", "foreach", "scatters", "packed heads"],
 )
 def test_idioms_of_real_networks(sandbox, init, body):
     task = problem(body, "torch.randn(2, 5, 8), torch.randn(7)", "x, y", init, timed=False)
