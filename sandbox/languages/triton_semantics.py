@@ -34,10 +34,10 @@ def as_passed(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> t
             return value
         if type(value) is tuple:
             return tuple(passed(parameter, one) for one in value)
-        if isinstance(value, bool) and parameter.annotation_type not in _ANNOTATED:  # Triton 3.6 refuses these
-            return _scalar(value, np.bool_, tl.int1)
         if isinstance(value, int | float) and parameter.annotation_type in _ANNOTATED:
             return _scalar(value, *_ANNOTATED[parameter.annotation_type])
+        if isinstance(value, bool):  # Triton 3.6 refuses these
+            return _scalar(value, np.bool_, tl.int1)
         return _scalar(value, np.float32, tl.float32) if isinstance(value, float) else value
 
     named = {one.name: one for one in function.params[len(args) :] if one.name in kwargs or one.has_default}
