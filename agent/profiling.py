@@ -51,9 +51,13 @@ def kernel_times(timing: Timing) -> dict[str, float]:
 
 
 def timed_kernels(verdict: Verdict) -> list[KernelFacts]:
-    """All of them where the launches have other names, as those of a C++ launcher do."""
-    names = {name for result in verdict.workloads if result.timing for name in result.timing.kernel_ms}
-    return [kernel for kernel in verdict.kernels if kernel.name in names] or verdict.kernels
+    """Costliest first. All of them where the launches have other names, as those of a C++ launcher do."""
+    shares: dict[str, float] = defaultdict(float)
+    for timing in (result.timing for result in verdict.workloads if result.timing):
+        for name, ms in kernel_times(timing).items():
+            shares[name] += ms / timing.kernel.ms
+    timed = [kernel for kernel in verdict.kernels if kernel.name in shares]
+    return sorted(timed, key=lambda kernel: -shares[kernel.name]) or verdict.kernels
 
 
 def is_at_roofline(verdict: Verdict) -> bool:

@@ -65,6 +65,14 @@ def test_a_kernel_under_the_floor_is_not_called_short_of_it():
     assert "a lower one" not in profile_of(measured())
 
 
+def test_the_profile_describes_the_costliest_kernels_and_not_the_first():
+    times = {f"step{number}": 0.01 * number for number in range(1, 9)}
+    kernels = [dataclasses.replace(SOUND, name=name) for name in times]
+    profile = profile_of(dataclasses.replace(measured(kernel_ms=times, launches=8), kernels=kernels))
+    described = [line.split("`")[1] for line in profile.splitlines() if "registers" in line]
+    assert described == ["step8", "step7", "step6", "step5", "step4", "step3"]
+
+
 def test_counters_are_read_from_among_other_lines():
     text = """==PROF== Connected to process 7
 "ID","Kernel Name","Metric Name","Metric Unit","Metric Value"
