@@ -20,11 +20,15 @@ def show_values(values: list[Value]) -> str:
     )
 
 
-def speed_of(verdict: Verdict) -> str:
-    if verdict.speedup is None:
+def over_eager(speedup: float | None) -> str:
+    if speedup is None:
         return "speed not measured"
+    return f"{speedup:.2f}x eager" + (" (slower than eager)" if speedup < 1 else "")
+
+
+def speed_of(verdict: Verdict) -> str:
     compiled = verdict.speedup_over_compile
-    return f"{verdict.speedup:.2f}x eager" + (f", {compiled:.2f}x torch.compile" if compiled else "")
+    return over_eager(verdict.speedup) + (f", {compiled:.2f}x torch.compile" if compiled else "")
 
 
 def last_line(log: str) -> str:

@@ -7,7 +7,7 @@ from agent.batch.asking import SharedModel
 from agent.batch.outcomes import Outcome
 from agent.batch.request import Budget
 from agent.progress import Progress
-from agent.wording import one_line
+from agent.wording import one_line, over_eager
 
 _QUIET_SECONDS = 30
 
@@ -45,7 +45,7 @@ def spending(budget: Budget, asked: int, answered: int) -> str:
 
 
 def described(outcome: Outcome) -> str:
-    speed = f"{outcome.speedup:.2f}x eager" if outcome.speedup else "speed not measured"
+    speed = over_eager(outcome.speedup)
     result = f"correct, {speed}" if outcome.status == "correct" else outcome.status if outcome.attempts else "no kernel"
     if outcome.state == "waiting":
         return f"waiting for {outcome.reply}"

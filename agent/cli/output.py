@@ -66,8 +66,6 @@ def print_verdict(name: str, verdict: Verdict, diagnosis: Diagnosis | None) -> N
         print_table(headings, map(_kernel_row, verdict.kernels))
     for kernel, counters in verdict.counters.items():
         print_text(f"{kernel}: {', '.join(f'{label} {value:.0f}%' for label, value in counters.items())}")
-    if verdict.speedup is not None and verdict.speedup < 1:
-        print_text("This kernel is slower than eager.")
     for note in (*verdict.notes, *(f"Not confined: {gap}." for gap in verdict.missing_confinement)):
         print_text(note)
 
