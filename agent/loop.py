@@ -11,6 +11,7 @@ from agent.memory.keeping import remember
 from agent.memory.recalling import recall
 from agent.memory.shelf import Shelf
 from agent.models.base import Model
+from agent.ranking import is_disputed
 from agent.search import reason_to_stop
 from agent.turns import Asking, OutOfTokens, is_awaiting, take_turn, turns_taken
 from sandbox.codec import digest
@@ -97,6 +98,8 @@ def _converse(ledger: Ledger, iters: int, asking: Asking) -> None:
         if not is_awaiting(ledger):
             if _nothing_to_gain(ledger, ("model",)):
                 return
+            if is_disputed(ledger.history):
+                ledger.settle()
             if reason := reason_to_stop(ledger.history, taken, ledger.run.info.since, iters):
                 ledger.progress.note(f"Stopped early, as {reason}. A higher --iters goes on.")
                 return

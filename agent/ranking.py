@@ -10,7 +10,7 @@ from sandbox.records import Program, Status, Verdict
 
 # The intervals cover the noise within one judging. This covers the drift between two.
 MARGIN = 1.01
-_CLOSE = 0.97
+_CLOSE, _CLEARLY = 0.97, 1.02
 _MAX_FINALISTS = 3
 
 
@@ -66,6 +66,12 @@ def best_of(history: Iterable[Judged]) -> Judged | None:
         if judged.is_correct and (best is None or beats(judged.verdict, best.verdict)):
             best = judged
     return best
+
+
+def is_disputed(history: list[Judged]) -> bool:
+    """Whether only noise keeps a clearly higher speedup from being the best."""
+    speedups = [one.verdict.speedup or 0 for one in finalists(history)]
+    return any(rival > _CLEARLY * speedups[0] for rival in speedups)
 
 
 def status_of(history: list[Judged]) -> Status:

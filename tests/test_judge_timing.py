@@ -26,6 +26,12 @@ def test_speedups_are_averaged_geometrically():
     assert speedup([(exact(2), Time(1, 0.5, 2, 9))]) == pytest.approx((2, 1, 4))
 
 
+def test_a_slow_lap_does_not_raise_what_a_speedup_may_be():
+    steady, disturbed = Time(4, 4, 4, 7), Time(2, 2, 2.5, 7)
+    assert speedup([(steady, disturbed)]) == pytest.approx((2, 1.6, 2))
+    assert speedup([(disturbed, steady)]) == pytest.approx((0.5, 0.5, 0.625))
+
+
 def test_a_lap_frees_the_cache_first_and_flushes_it_after_the_inputs_arrive():
     device = Mock(
         **{"elapsed_ms.return_value": 1.0, "peak_memory.return_value": 0, "reset_peak_memory.return_value": 0}

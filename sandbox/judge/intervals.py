@@ -21,7 +21,9 @@ def spread(time: Time) -> float:
 
 
 def speedup(pairs: list[tuple[Time, Time]]) -> tuple[float, float, float]:
-    """The geometric mean of baseline over kernel, and its interval."""
+    """The geometric mean of baseline over kernel, and its interval. A kernel's slow lap widens only the low side."""
     mean = statistics.geometric_mean(baseline.ms / kernel.ms for baseline, kernel in pairs)
-    margin = math.exp(math.hypot(*(spread(time) for pair in pairs for time in pair)) / len(pairs))
-    return mean, mean / margin, mean * margin
+    down = [ratio for baseline, kernel in pairs for ratio in (baseline.ms / baseline.low, kernel.high / kernel.ms)]
+    up = [ratio for baseline, kernel in pairs for ratio in (baseline.high / baseline.ms, kernel.ms / kernel.low)]
+    below, above = (math.exp(math.hypot(*map(math.log, side)) / len(pairs)) for side in (down, up))
+    return mean, mean / below, mean * above
