@@ -117,7 +117,7 @@ class Ledger:
             return judgement(twin.verdict, program=judged, choices=twin.judgement.choices, twin=twin.attempt.number)
         with self.progress.working(f"Judging: #{attempt.number} {attempt.label}"):
             tuning = judge_and_tune(functools.partial(self.sandbox.judge, self.problem), program, policy)
-        return judgement(tuning.verdict, program=tuning.program, choices=tuning.choices)
+        return judgement(tuning.verdict, program=tuning.program, choices=tuning.choices, comparisons=tuning.comparisons)
 
     def _record(self, attempt: Attempt, judgement: Judgement) -> Judged:
         diagnosis = Judged(attempt, judgement).diagnosis

@@ -29,7 +29,7 @@ class Judgement:
     """`context` is the key of all that the verdict depends on besides the kernel. A `final` one is a second look.
 
     `program` is the file that was judged, where that is not the attempt's own: it holds the `choices` of tuning, or
-    is the same code from the attempt numbered `twin`.
+    is the same code from the attempt numbered `twin`. `comparisons` say how the values fared that lost in tuning.
     """
 
     context: str
@@ -41,6 +41,7 @@ class Judgement:
     program: Program | None = None
     choices: list[str] = field(default_factory=list)
     twin: int | None = None
+    comparisons: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from agent.faults import UserError
 from agent.files import read_text
 from agent.profiling import bound_of, is_under_the_floor, kernel_times, own_share_of, timed_kernels
 from agent.resources import resource
-from agent.wording import idea_of, outcome_of, show_values
+from agent.wording import idea_of, one_line, outcome_of, show_values
+from sandbox.records import Timing
 
 _LOG_CHARACTERS = 3000
 _FRAME = re.compile(r'^  File "([^"\n]*+)", line [^\n]*+\n(?:    [^\n]*+\n)*+', re.MULTILINE)
@@ -76,7 +77,12 @@ def _environment(folder: Path | None) -> jinja2.Environment:
     environment.filters |= {"outcome": outcome_of, "values": show_values, "idea": idea_of}
     environment.filters |= {"bound": bound_of, "kernel_times": kernel_times, "own_share": own_share_of}
     environment.filters |= {"timed_kernels": timed_kernels, "is_under_the_floor": is_under_the_floor}
+    environment.filters |= {"costliest": _costliest}
     return environment
+
+
+def _costliest(timing: Timing, count: int) -> str:
+    return ", ".join(f"`{one_line(name, 80)}` {ms:.3g} ms" for name, ms in list(kernel_times(timing).items())[:count])
 
 
 def _clipped(text: str, limit: int = _LOG_CHARACTERS) -> str:

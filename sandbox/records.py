@@ -283,9 +283,10 @@ class WorkloadResult:
 
 @dataclass(frozen=True)
 class KernelFacts:
-    """What the compiler says of one kernel. Registers and spills are a thread's, static shared memory a block's.
+    """What the compiler says of one kernel. Registers and spills are a thread's, shared memory a block's.
 
-    The widest load and store are in bytes a thread. What is not known is 0.
+    The widest load and store are in bytes a thread. What is not known is 0. Where `programs` is, the launch was not
+    seen, and dynamic shared memory is not counted.
     """
 
     name: str
@@ -300,6 +301,14 @@ class KernelFacts:
 
 
 @dataclass(frozen=True)
+class Tried:
+    """One variant of a kernel under tuning. `time` compares with its rivals', and is None if the variant failed."""
+
+    settings: dict[str, str]
+    time: float | None
+
+
+@dataclass(frozen=True)
 class Tuned:
     """The configuration that won autotuning at these sizes. `settings` is empty if they are no plain values."""
 
@@ -307,6 +316,7 @@ class Tuned:
     sizes: dict[str, int]
     settings: dict[str, Any]
     hook: str | None = None
+    tried: list[Tried] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

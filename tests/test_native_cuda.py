@@ -92,6 +92,13 @@ def test_the_light_form_is_run_timed_and_described(gpu):
     assert list(verdict.workloads[0].timing.kernel_ms) == [facts.name for facts in verdict.kernels] == ["apply<true>"]
 
 
+def test_the_light_form_is_described_as_it_was_launched(gpu):
+    source = LIGHT.replace("x.numel()])", "x.numel()], shared_mem=4096)")
+    [facts] = gpu.judge(problem(), Program(source), POLICY).kernels
+    assert (facts.programs, facts.threads, facts.shared_memory) == (4, 256, 4096)
+    assert (facts.widest_load, facts.widest_store) == (4, 4)
+
+
 def test_a_launch_from_host_code_is_timed_by_name(gpu):
     verdict = judged(gpu, "filled", timed=True)
     assert verdict.status == "correct", said(verdict)

@@ -1,6 +1,7 @@
 """From measurements to the changes that are most likely to pay."""
 
 import dataclasses
+from unittest.mock import Mock
 
 import pytest
 from scripted_judge import MACHINE
@@ -11,6 +12,8 @@ from agent.ranking import Judged
 from agent.store import Judgement
 from agent.templates import render
 from sandbox.judge.counters import read_counters
+from sandbox.languages.cuda_facts import kernel_facts
+from sandbox.languages.triton_facts import Launches
 from sandbox.records import KernelFacts, Policy, Roofline, Time, Timing, Verdict, WorkloadResult
 
 SOUND = KernelFacts("main", 32, 0, 0, True, 4096, 128, 16, 16)
@@ -71,6 +74,40 @@ def test_the_profile_describes_the_costliest_kernels_and_not_the_first():
     profile = profile_of(dataclasses.replace(measured(kernel_ms=times, launches=8), kernels=kernels))
     described = [line.split("`")[1] for line in profile.splitlines() if "registers" in line]
     assert described == ["step8", "step7", "step6", "step5", "step4", "step3"]
+
+
+def test_shared_memory_is_called_static_where_the_launch_was_not_seen():
+    assert "bytes of static shared memory" in profile_of(measured(programs=0))
+    assert "static" not in profile_of(measured())
+
+
+def test_one_function_with_other_constants_is_another_kernel():
+    def compiled(name, again, registers):
+        source = Mock(constants={(1,): 64, (2,): again}, fn=Mock(arg_names=["x", "N", "AGAIN"]))
+        made = Mock(src=source, asm={}, n_regs=registers, n_spills=0, metadata=Mock(shared=0))
+        made.name = name
+        return made
+
+    launches, kernels = Launches(), [compiled("conv", False, 255), compiled("conv", True, 9), compiled("pack", 1, 32)]
+    names = [launches.note(one, (8, 1, 1)) for one in kernels * 2][3:]
+    assert names == ["conv[AGAIN=False]", "conv[AGAIN=True]", "pack"]
+    assert [(facts.name, facts.registers) for facts in launches.facts()] == list(zip(names, (255, 9, 32), strict=True))
+
+
+@pytest.mark.gpu
+def test_two_forms_of_one_function_are_timed_apart(sandbox):
+    body = "y = pointwise(x)\npointwise_kernel[(1,)](x, y, 64, BLOCK=64)\nreturn y"
+    verdict = sandbox.judge(problem(inputs="torch.randn(8192, 8192)"), kernel(body), Policy(compile_baseline=False))
+    programs = {facts.name: facts.programs for facts in verdict.kernels}
+    assert programs == {"pointwise_kernel[BLOCK=1024]": 65536, "pointwise_kernel[BLOCK=64]": 1}, verdict.log
+    assert list(verdict.workloads[0].timing.kernel_ms) == list(programs)
+
+
+def test_a_brace_in_inline_assembly_does_not_end_a_kernel():
+    log = "".join(f"Compiling entry function '{name}' Used 8 registers\n" for name in "ab")
+    ptx = ".visible .entry a()\n{\n{\n}\nmma.sync.aligned;\n}\n.visible .entry b()\n{\nld.global.v2.f32 x;\n}\n"
+    found = kernel_facts(log, ptx).values()
+    assert [(facts.tensor_cores, facts.widest_load) for facts in found] == [(True, 0), (False, 8)]
 
 
 def test_counters_are_read_from_among_other_lines():

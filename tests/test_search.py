@@ -1,5 +1,6 @@
 """What each turn builds on, several samples a turn, and when a run stops early."""
 
+import dataclasses
 from types import SimpleNamespace
 
 import pytest
@@ -100,6 +101,30 @@ def test_the_tuned_file_is_the_one_kept_and_exported(tmp_path):
     assert "SPEEDUP = 5  #" in ledger.run.best_path.read_text()
     assert "SPEEDUP = 5  #" in read_best(tmp_path).kernel.source
     assert "what tuning chose: SPEEDUP=5 (3 tried)" in prompts[1].user
+
+
+def test_the_model_learns_how_its_other_values_fared(tmp_path):
+    _, prompts = search(tmp_path, fast("2  # tune: 4, 5"), fast(1))
+    assert "- SPEEDUP=2 +150%, SPEEDUP=4 +25%\n" in prompts[1].user
+
+
+def test_the_model_learns_the_times_of_its_last_kernels_that_lost(tmp_path):
+    _, prompts = search(tmp_path, *map(fast, (1, 10, 2, 4, "5  # tune: 2.5", 3)))
+    history = prompts[5].user.partition("# The best")[0]
+    assert [line.split()[1] for line in history.splitlines() if line.startswith("  default")] == ["0.5", "0.25", "0.2"]
+    assert "  Tuning chose SPEEDUP=5 (2 tried). The others: SPEEDUP=2.5 +100%.\n" in history
+
+
+def test_a_gain_that_noise_hides_is_timed_again_before_the_next_turn(tmp_path):
+    judge, lows = ScriptedJudge(), iter([1.99, 1.5])
+
+    def noisy(*job, right=judge.judge):
+        verdict = right(*job)
+        return dataclasses.replace(verdict, speedup_low=next(lows, verdict.speedup_low))
+
+    judge.judge = noisy
+    ledger, _ = search(tmp_path, fast(2), fast(2.2), fast(1), judge=judge)
+    assert labels(ledger) == ["write", "optimize #1", "optimize #2"]
 
 
 def test_another_tuning_budget_has_only_tunable_kernels_judged_again(tmp_path):

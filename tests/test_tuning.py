@@ -7,9 +7,10 @@ import pytest
 from sources import HEAD, kernel, problem
 
 from agent.tuning import judge_and_tune
+from agent.tuning.comparing import compared
 from agent.tuning.knobs import find_knobs, with_values
 from agent.tuning.pinning import pinned
-from sandbox.records import Policy, Program, Tuned, Verdict
+from sandbox.records import Policy, Program, Tried, Tuned, Verdict
 
 POLICY = Policy(compile_baseline=False)
 
@@ -64,6 +65,15 @@ def test_the_fastest_correct_values_are_written_into_the_file():
     assert judged[-1] == (found.program, POLICY), "the winner is judged in full"
     screened = [program.source for program, policy in judged if policy.screen]
     assert len(screened) == len(set(screened))
+
+
+def test_each_value_that_lost_is_told_at_its_best():
+    assert judge_and_tune(landscape, KNOBS, POLICY).comparisons == [
+        "A=1 +50%, A=2 +20%, A=8 failed, B=1 +100%, B=2 +50%, B=4 +20%"
+    ]
+    tried = [Tried({"A": "1"}, 2.0), Tried({"A": "2"}, None)]
+    assert compared(tried, {"A": "123"}) == "A=2 failed, A=3 not tried"
+    assert (compared(tried), compared(tried[:1]), compared(tried[1:])) == ("A=2 failed", "", "")
 
 
 def test_a_choice_of_several_values_is_shown_in_brackets():
@@ -128,6 +138,68 @@ def test_another_size_takes_the_nearest_winner(sandbox):
     verdict = sandbox.judge(problem(), Program(source), POLICY)
     assert (verdict.status, verdict.tuned) == ("correct", []), verdict.log
     assert "block 256" in verdict.output
+
+
+TWO_TUNERS = Program(f"""{HEAD}
+
+def hook(args):
+    print("hook", args["BLOCK"])
+
+
+@triton.jit
+def relu(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out_ptr + at, tl.maximum(tl.load(x_ptr + at, mask=at < n), 0.0), mask=at < n)
+
+
+small = triton.autotune([triton.Config({{"BLOCK": block}}) for block in (16, 32)], key=["n"])(relu)
+large = triton.autotune(
+    [triton.Config({{"BLOCK": block}}, pre_hook=hook) for block in (64, 256, 1024)], key=["n"]
+)(relu)
+
+
+class ModelNew(nn.Module):
+    def forward(self, x):
+        out = torch.empty_like(x)
+        small[lambda meta: (triton.cdiv(64, meta["BLOCK"]),)](x, out, 64)
+        large[lambda meta: (triton.cdiv(x.numel(), meta["BLOCK"]),)](x, out, x.numel())
+        return out
+""")
+
+
+def test_two_autotuners_of_one_function_each_keep_their_winners_and_hooks(sandbox):
+    large = [dataclasses.replace(winner(*at), kernel="large", hook="hook") for at in ((100, 64), (1000, 256))]
+    source = pinned(TWO_TUNERS.source, [dataclasses.replace(winner(64, 32), kernel="small"), *large])
+    assert "small = triton.autotune(configs=[triton.Config({'BLOCK': 32}," in source
+    assert "large = tuned_by_size(" in source
+    verdict = sandbox.judge(problem(), Program(source), POLICY)
+    assert (verdict.status, verdict.tuned) == ("correct", []), verdict.log
+    assert "hook 256" in verdict.output
+
+
+def test_a_statement_that_shares_its_line_is_left_alone():
+    source = TWO_TUNERS.source.replace('"n"])(relu)', '"n"])(relu); more = 1')
+    assert pinned(source, [dataclasses.replace(winner(64, 32), kernel="small")]) == source
+
+
+def test_an_autotuner_that_only_a_knob_reaches_is_pinned_too():
+    def judge(program, policy):
+        if "PATH = 1" not in program.source:
+            return timed_at(1)
+        return dataclasses.replace(timed_at(2), tuned=[] if "winner" in program.source else [winner(100, 64)])
+
+    found = judge_and_tune(judge, Program(f"PATH = 0  # tune: 1\n{AUTOTUNED.source}"), POLICY)
+    assert (found.verdict.speedup, found.verdict.tuned) == (2, [])
+    assert found.program.source.startswith("PATH = 1") and "the winner of tuning" in found.program.source
+
+
+@pytest.mark.gpu
+def test_autotuners_that_are_assigned_are_pinned_on_a_gpu(sandbox):
+    task = problem(inputs="torch.randn(4096, 4096)")
+    found = judge_and_tune(lambda *job: sandbox.judge(task, *job), TWO_TUNERS, POLICY)
+    assert (found.verdict.status, found.verdict.tuned) == ("correct", []), found.verdict.log
+    assert found.program.source.count("the winner of tuning") == 2
+    assert found.comparisons[1].startswith("`large` at n=16777216: BLOCK=64 +")
 
 
 @pytest.mark.parametrize("results", [[], [Tuned("relu", {}, {})], [Tuned("other", {}, {"BLOCK": 1})]])

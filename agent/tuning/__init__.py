@@ -7,9 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from agent.ranking import beats, diagnosis_of
+from agent.tuning.comparing import assignment, compared
 from agent.tuning.knobs import Knob, find_knobs, with_values
 from agent.tuning.pinning import pinned
-from sandbox.records import Policy, Program, Verdict
+from sandbox.records import Policy, Program, Tried, Tuned, Verdict
 
 _SIDE_BY_SIDE = 8
 _MOST_CHOICES_SHOWN = 8
@@ -21,11 +22,15 @@ Values = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Tuning:
-    """`verdict` is that of `program`, judged in full. Where `program` is None, it is that of the file as written."""
+    """`verdict` is that of `program`, judged in full. Where `program` is None, it is that of the file as written.
+
+    `choices` say what won, and `comparisons` how the other values fared.
+    """
 
     verdict: Verdict
     program: Program | None = None
     choices: list[str] = field(default_factory=list)
+    comparisons: list[str] = field(default_factory=list)
 
 
 def is_tunable(program: Program) -> bool:
@@ -46,14 +51,20 @@ def judge_and_tune(judge: Judging, program: Program, policy: Policy) -> Tuning:
 def _pin(judge: Judging, program: Program, policy: Policy, free: Tuning) -> Tuning:
     """A winner that is wrong on another workload fails the kernel, since autotuning could choose it there too."""
     fixed = dataclasses.replace(program, source=pinned(program.source, free.verdict.tuned))
-    choices = [
-        f"`{one.kernel}`{f' at {_listed(one.sizes)}' if one.sizes else ''}: {_listed(one.settings)}"
-        for one in free.verdict.tuned[:_MOST_CHOICES_SHOWN]
-    ]
+    shown = free.verdict.tuned[:_MOST_CHOICES_SHOWN]
+    told = dataclasses.replace(
+        free,
+        choices=[*free.choices, *(f"{_place(one)}: {_listed(one.settings)}" for one in shown)],
+        comparisons=[*free.comparisons, *(f"{_place(one)}: {text}" for one in shown if (text := compared(one.tried)))],
+    )
     verdict = judge(fixed, policy) if fixed != program else None
     if verdict is not None and not _is_pinnings_fault(verdict, fixed):
-        return Tuning(_noted(verdict, _UNPINNED) if verdict.tuned else verdict, fixed, choices)
-    return Tuning(_noted(free.verdict, _UNPINNED), None, choices)
+        return dataclasses.replace(told, verdict=_noted(verdict) if verdict.tuned else verdict, program=fixed)
+    return dataclasses.replace(told, verdict=_noted(free.verdict))
+
+
+def _place(winner: Tuned) -> str:
+    return f"`{winner.kernel}`" + (f" at {_listed(winner.sizes)}" if winner.sizes else "")
 
 
 def _is_pinnings_fault(verdict: Verdict, program: Program) -> bool:
@@ -71,21 +82,30 @@ def _turn_knobs(judge: Judging, program: Program, policy: Policy, given: Tuning)
     def variant(values: Values) -> Program:
         return dataclasses.replace(program, source=with_values(program.source, dict(zip(knobs, values, strict=True))))
 
+    def named(values: Values) -> dict[str, str]:
+        return {knob.name: value for knob, value in zip(knobs, values, strict=True)}
+
     screening = dataclasses.replace(policy, screen=True, compile_baseline=False)
-    values, tried = _descend(knobs, lambda some: judge(variant(some), screening), given.verdict, policy.tune_seconds)
-    chosen = [f"{_listed({knob.name: value for knob, value in zip(knobs, values, strict=True)})} ({tried} tried)"]
+    values, seen = _descend(knobs, lambda some: judge(variant(some), screening), given.verdict, policy.tune_seconds)
+    chosen = f"{_listed(named(values))} ({len(seen)} tried)"
+    tried = [Tried(named(some), verdict.speedup and 1 / verdict.speedup) for some, verdict in seen.items()]
+    if comparison := compared(tried, {knob.name: knob.choices for knob in knobs}):
+        given = dataclasses.replace(given, comparisons=[*given.comparisons, comparison])
+    turned = dataclasses.replace(given, choices=[*given.choices, chosen])
     if variant(values) == program:
-        return dataclasses.replace(given, choices=given.choices + chosen)
-    verdict = judge(variant(values), policy)
-    if beats(verdict, given.verdict):
-        return Tuning(verdict, variant(values), given.choices + chosen)
-    outcome = "was no faster when timed again" if verdict.status == "correct" else "failed the full check"
-    return dataclasses.replace(given, choices=[*given.choices, f"the values as written, as {chosen[0]} {outcome}"])
+        return turned
+    turned = dataclasses.replace(turned, verdict=judge(variant(values), policy), program=variant(values))
+    if turned.verdict.speedup and turned.verdict.tuned:  # these values reach another autotuner
+        turned = _pin(judge, variant(values), policy, turned)
+    if beats(turned.verdict, given.verdict):
+        return turned
+    outcome = "was no faster when timed again" if turned.verdict.status == "correct" else "failed the full check"
+    return dataclasses.replace(given, choices=[*given.choices, f"the values as written, as {chosen} {outcome}"])
 
 
 def _descend(
     knobs: list[Knob], screen: Callable[[Values], Verdict], first: Verdict, seconds: float
-) -> tuple[Values, int]:
+) -> tuple[Values, dict[Values, Verdict]]:
     """Tries each knob's choices with the others held, then their best together, until nothing gains."""
     deadline, best = time.monotonic() + seconds, tuple(knob.choices[0] for knob in knobs)
     seen = {best: first}
@@ -107,7 +127,7 @@ def _descend(
             list(pool.map(attempt, order))
             attempt(together := tuple(fastest(row)[at] for at, row in enumerate(rows)))
             if (leader := fastest([*order, together])) == best:
-                return best, len(seen)
+                return best, seen
             best = leader
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
@@ -115,12 +135,8 @@ def _descend(
 
 def _listed(values: Mapping[str, object]) -> str:
     shown = {name: value for name, value in values.items() if (name, value) != ("num_ctas", 1)}
-    return ", ".join(_assignment(name, str(value)) for name, value in shown.items())
+    return ", ".join(assignment(name, str(value)) for name, value in shown.items())
 
 
-def _assignment(name: str, value: str) -> str:
-    return f"({name})=({value.removeprefix('(').removesuffix(')')})" if "," in name else f"{name}={value or repr('')}"
-
-
-def _noted(verdict: Verdict, note: str) -> Verdict:
-    return dataclasses.replace(verdict, notes=[*verdict.notes, note])
+def _noted(verdict: Verdict) -> Verdict:
+    return dataclasses.replace(verdict, notes=[*verdict.notes, _UNPINNED])

@@ -35,7 +35,7 @@ def with_counters(bench: Bench, study: Study, policy: Policy, spawn: Callable[..
     times = timings[workload].kernel_ms
     # A native launcher's name is not its kernels'.
     names = sorted((kernel.name for kernel in verdict.kernels), key=lambda name: -times.get(name, 0))[:_MOST_KERNELS]
-    words = [found[0] for name in names if (found := re.search(r"\w+(?=[<(]|$)", name))]
+    words = [found[0] for name in names if (found := re.search(r"\w+(?=[<(\[]|$)", name))]
     if not words:
         return _without(verdict, "the kernels' names are not known")
     log = bench.new_scratch() / "ncu.csv"  # out of the candidate's reach

@@ -69,7 +69,8 @@ class Examination:
         """Each as it ran on the slowest workload that launched it, of those that were timed if any was."""
         slowest = max((ms for ms, _ in self._facts), default=0)
         ranked = sorted((one for one in self._facts if one[0] or not slowest), key=lambda one: one[0])
-        return list({kernel.name: kernel for _, facts in ranked for kernel in facts.kernels}.values())
+        kernels = [kernel for _, facts in ranked for kernel in facts.kernels]
+        return list({kernel.name: kernel for kernel in sorted(kernels, key=lambda one: one.programs > 0)}.values())
 
     def _winners(self) -> list[Tuned]:
         """Those of the timed workloads. A kernel that none of them launches keeps what it first ran with."""

@@ -3,11 +3,21 @@
 import ctypes
 import functools
 import re
+from typing import Any
 
 from sandbox.records import KernelFacts
 
-_ENTRY = re.compile(r"\.entry\s+([\w$]+)\s*(?:\((.*?)\))?(.*?)^}", re.DOTALL | re.MULTILINE)
+_ENTRY = re.compile(
+    r"\.entry\s+([\w$]+)\s*(?:\((.*?)\))?(.*?)(?=^(?:\.\w+ +)*\.(?:entry|func)\s|\Z)", re.DOTALL | re.MULTILINE
+)
 _TENSOR_CORES = re.compile(r"\b(w?mma\.(sync|sp|mma)|wgmma\.mma_async|tcgen05\.mma)")
+_ACCESS = re.compile(r"\b(ld|st)\.global\S*?(?:\.v(\d))?\.[bfsu](\d+)\s")
+_ASYNC_LOAD = re.compile(r"cp\.async\.c[ag]\.shared\S*?\.global[^;]*?\], *(0x[0-9a-f]+|\d+)[,;]")
+_BULK = {
+    "ld": re.compile(r"cp\.async\.bulk\S*?\.shared\S*\.global"),
+    "st": re.compile(r"cp\.async\.bulk\S*?\.global\.shared"),
+}
+_WIDEST = 16
 
 
 def kernel_facts(log: str, ptx: str) -> dict[str, KernelFacts]:
@@ -20,9 +30,22 @@ def kernel_facts(log: str, ptx: str) -> dict[str, KernelFacts]:
             registers=_number(r"Used (\d+) registers", text),
             spilled_bytes=_number(r"(\d+) bytes spill stores", text),
             shared_memory=_number(r"(\d+) bytes smem", text),
-            tensor_cores=bool(_TENSOR_CORES.search(bodies.get(name, ""))),
+            **ptx_facts(bodies.get(name, "")),
         )
     return found
+
+
+def ptx_facts(ptx: str) -> dict[str, Any]:
+    """The fields of KernelFacts that one kernel's PTX shows."""
+    widths: dict[str, list[int]] = {way: [_WIDEST] if bulk.search(ptx) else [] for way, bulk in _BULK.items()}
+    widths["ld"] += [int(size, 0) for size in _ASYNC_LOAD.findall(ptx)]
+    for way, lanes, bits in _ACCESS.findall(ptx):
+        widths[way].append(int(lanes or 1) * int(bits) // 8)
+    return {
+        "tensor_cores": bool(_TENSOR_CORES.search(ptx)),
+        "widest_load": max(widths["ld"], default=0),
+        "widest_store": max(widths["st"], default=0),
+    }
 
 
 def parameter_types(ptx: str, name: str) -> list[str] | None:

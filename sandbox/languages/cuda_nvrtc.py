@@ -1,6 +1,7 @@
 """The light form, `torch.cuda._compile_kernel`. Torch's own code compiles and launches, as it will for a user."""
 
 import ctypes
+import dataclasses
 import functools
 import math
 import threading
@@ -18,6 +19,7 @@ from sandbox.languages.cuda_toolkit import find_nvcc, find_nvrtc
 from sandbox.languages.native import Native
 from sandbox.languages.native.builds import Build
 from sandbox.languages.native.commands import run_tool
+from sandbox.records import KernelFacts
 
 _GRID_LIMITS, _BLOCK_LIMITS, _MOST_THREADS = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 1024
 _USUAL_SHARED_MEMORY = 48 << 10
@@ -121,6 +123,9 @@ class _Kernel:
         if self._observer is not None and self._language.device is not None:
             tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
             handle = self._language.device.stream() if stream is None else stream.cuda_stream
+            self._language.launched |= {
+                one.name: _as_launched(one, grid, block, shared_mem) for one in self._build.kernels
+            }
             with self._observer.launch(self._name, tensors, handle):
                 self._loaded(grid, block, arguments, shared_mem, stream)
 
@@ -172,6 +177,11 @@ class LaunchRefused(RuntimeError):
 
     def __init__(self, text: str) -> None:
         super().__init__(f"CUDA error: {text}")
+
+
+def _as_launched(facts: KernelFacts, grid: Any, block: Any, shared: int) -> KernelFacts:
+    shared += facts.shared_memory
+    return dataclasses.replace(facts, programs=math.prod(grid), threads=math.prod(block), shared_memory=shared)
 
 
 def _fits(argument: Any, kind: str) -> bool:

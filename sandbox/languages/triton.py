@@ -20,7 +20,7 @@ from sandbox.devices.targets import Target, find_target
 from sandbox.faults import Unusable
 from sandbox.languages import triton_ascend, triton_interpreter, triton_offline, triton_vendors
 from sandbox.languages.base import Language, Observer, OutOfBounds
-from sandbox.languages.triton_facts import facts_of
+from sandbox.languages.triton_facts import Launches
 from sandbox.languages.triton_late import LateCompiler
 from sandbox.languages.triton_tuning import Tuner
 from sandbox.records import KernelFacts, Tuned
@@ -36,7 +36,7 @@ class Triton(Language):
     def __init__(self) -> None:
         self._tuner: Tuner | None = None
         self._late: LateCompiler | None = None
-        self._launched: dict[str, tuple[Any, tuple[int, ...]]] = {}
+        self._launches = Launches()
 
     def preload(self) -> None:
         # Triton 3.9 gives it for every kernel, and it would pass for the kernel's own output.
@@ -85,9 +85,8 @@ class Triton(Language):
 
         def observed(launcher: Callable[..., Any], name: str, kernel: Any = None) -> Callable[..., Any]:
             def launch(*args: Any) -> Any:
-                if kernel is not None:
-                    self._launched[name] = kernel, args[:3]
-                with _observe(observer, name, args, stream=args[3]):
+                label = name if kernel is None or tuner.is_trying else self._launches.note(kernel, args[:3])
+                with _observe(observer, label, args, stream=args[3]):
                     return launcher(*args)
 
             return launch
@@ -97,8 +96,8 @@ class Triton(Language):
             with _observe(observer, name, arguments, device.stream()), observer.paused():
                 yield
 
-        self._tuner = Tuner(device, as_one_launch)
-        self._tuner.install()
+        self._tuner = tuner = Tuner(device, as_one_launch)
+        tuner.install()
         if target.kind == "cuda":
             launcher_of = CompiledKernel.run.fget
             CompiledKernel.run = property(lambda kernel: observed(launcher_of(kernel), kernel.name, kernel))
@@ -117,7 +116,7 @@ class Triton(Language):
         return [f"For {target.name}, {triton_vendors.extent(target)}."]
 
     def begin_workload(self, tune_seconds: float) -> None:
-        self._launched.clear()
+        self._launches = Launches()
         if self._tuner is not None:
             self._tuner.begin(tune_seconds)
 
@@ -125,7 +124,7 @@ class Triton(Language):
         return self._tuner.take_winners() if self._tuner else []
 
     def facts(self) -> list[KernelFacts]:
-        return [facts_of(kernel, grid) for kernel, grid in self._launched.values()]
+        return self._launches.facts()
 
     def is_compile_error(self, error: BaseException) -> bool:
         frames = []

@@ -46,12 +46,14 @@ class Native(Language):
     device: Device | None
     target: Target
     for_device: bool
+    # The kernels whose launches in this workload show their sizes, by name.
+    launched: dict[str, KernelFacts]
 
     def preload(self) -> None:
         return
 
     def use_cache(self, folder: Path) -> None:
-        self.builds = Builds(folder / "builds", folder.with_name("source"))
+        self.builds, self.launched = Builds(folder / "builds", folder.with_name("source")), {}
 
     def start(self, device: Device) -> None:
         return
@@ -76,7 +78,11 @@ class Native(Language):
         Extensions(self, commands, self._libraries).intercept()
 
     def facts(self) -> list[KernelFacts]:
-        return list({facts.name: facts for build in self.builds.used for facts in build.kernels}.values())
+        built = {facts.name: facts for build in self.builds.used for facts in build.kernels}
+        return list((built | self.launched).values())
+
+    def begin_workload(self, tune_seconds: float) -> None:
+        self.launched = {}
 
     def is_compile_error(self, error: BaseException) -> bool:
         return isinstance(error, CompileError)
