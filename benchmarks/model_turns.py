@@ -86,8 +86,14 @@ def print_arm(arm: str, histories: dict[str, list[Judged]], turns: int) -> None:
     columns = [[(row[0], row[turn]) for row in counted] for turn in range(turns + 1)]
     over_compile = ([best.verdict.speedup_over_compile for _, best in column if best] for column in columns)
     print(_line(["Mean over torch.compile", *map(_mean, over_compile)]))
+    over_faster = ([_over_the_faster(best) for _, best in column if best] for column in columns)
+    print(_line(["Mean over the faster of that and eager", *map(_mean, over_faster)]))
     over_draft = ([_gain(draft, best) for draft, best in column if draft and best] for column in columns)
     print(_line(["Mean over the draft", *map(_mean, over_draft)]))
+
+
+def _over_the_faster(best: Judged) -> float | None:
+    return min(filter(None, (best.verdict.speedup, best.verdict.speedup_over_compile)), default=None)
 
 
 def _gain(draft: Judged, best: Judged) -> float | None:

@@ -306,6 +306,7 @@ class Tried:
 
     settings: dict[str, str]
     time: float | None
+    fault: str = ""
 
 
 @dataclass(frozen=True)

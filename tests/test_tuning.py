@@ -53,7 +53,7 @@ def landscape(program, policy):
     """Fastest at A = 4 and B = 8, though A = 8 would be if it were right."""
     exec(program.source, values := {})
     if values["A"] == 8:
-        return Verdict("incorrect")
+        return Verdict("error", log="ValueError: too wide")
     return timed_at(math.log2(values["A"] * values["B"]) + 1)
 
 
@@ -69,7 +69,7 @@ def test_the_fastest_correct_values_are_written_into_the_file():
 
 def test_each_value_that_lost_is_told_at_its_best():
     assert judge_and_tune(landscape, KNOBS, POLICY).comparisons == [
-        "A=1 +50%, A=2 +20%, A=8 failed, B=1 +100%, B=2 +50%, B=4 +20%"
+        "A=1 +50%, A=2 +20%, A=8 failed (ValueError: too wide), B=1 +100%, B=2 +50%, B=4 +20%"
     ]
     tried = [Tried({"A": "1"}, 2.0), Tried({"A": "2"}, None)]
     assert compared(tried, {"A": "123"}) == "A=2 failed, A=3 not tried"

@@ -10,6 +10,7 @@ from agent.ranking import beats, diagnosis_of
 from agent.tuning.comparing import assignment, compared
 from agent.tuning.knobs import Knob, find_knobs, with_values
 from agent.tuning.pinning import pinned
+from agent.wording import one_line
 from sandbox.records import Policy, Program, Tried, Tuned, Verdict
 
 _SIDE_BY_SIDE = 8
@@ -88,7 +89,7 @@ def _turn_knobs(judge: Judging, program: Program, policy: Policy, given: Tuning)
     screening = dataclasses.replace(policy, screen=True, compile_baseline=False)
     values, seen = _descend(knobs, lambda some: judge(variant(some), screening), given.verdict, policy.tune_seconds)
     chosen = f"{_listed(named(values))} ({len(seen)} tried)"
-    tried = [Tried(named(some), verdict.speedup and 1 / verdict.speedup) for some, verdict in seen.items()]
+    tried = [_tried(named(some), verdict, variant(some)) for some, verdict in seen.items()]
     if comparison := compared(tried, {knob.name: knob.choices for knob in knobs}):
         given = dataclasses.replace(given, comparisons=[*given.comparisons, comparison])
     turned = dataclasses.replace(given, choices=[*given.choices, chosen])
@@ -101,6 +102,13 @@ def _turn_knobs(judge: Judging, program: Program, policy: Policy, given: Tuning)
         return turned
     outcome = "was no faster when timed again" if turned.verdict.status == "correct" else "failed the full check"
     return dataclasses.replace(given, choices=[*given.choices, f"the values as written, as {chosen} {outcome}"])
+
+
+def _tried(settings: dict[str, str], verdict: Verdict, program: Program) -> Tried:
+    diagnosis = diagnosis_of(verdict, program)
+    return Tried(
+        settings, verdict.speedup and 1 / verdict.speedup, one_line(diagnosis.message, 120) if diagnosis else ""
+    )
 
 
 def _descend(

@@ -14,9 +14,12 @@ def compared(tried: list[Tried], offered: Mapping[str, Sequence[str]] | None = N
     offered = offered or {name: [one.settings.get(name, "") for one in tried] for name in fastest.settings}
 
     def outcome(name: str, value: str) -> str:
-        times = [one.time for one in tried if one.settings.get(name, "") == value]
-        best = min(filter(None, times), default=None)
-        return f"+{best / fastest.time - 1:.0%}" if best and fastest.time else "failed" if times else "not tried"
+        best = next((one for one in (*timed, *tried) if one.settings.get(name, "") == value), None)
+        if best is None:
+            return "not tried"
+        if best.time and fastest.time:
+            return f"+{best.time / fastest.time - 1:.0%}"
+        return f"failed ({best.fault})" if best.fault else "failed"
 
     return ", ".join(
         f"{assignment(name, value)} {outcome(name, value)}"
