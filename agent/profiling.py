@@ -66,12 +66,17 @@ def is_at_roofline(verdict: Verdict) -> bool:
 
 
 def is_under_the_floor(timing: Timing) -> bool:
-    return timing.roofline is not None and timing.roofline.share > _UNDER_THE_FLOOR
+    return _share_of_the_lowest_floor(timing) > _UNDER_THE_FLOOR
+
+
+def _share_of_the_lowest_floor(timing: Timing) -> float:
+    roofline = timing.roofline
+    return (roofline.lower_floor_ms or roofline.floor_ms) / timing.kernel.ms if roofline else 0
 
 
 def _share_of(timing: Timing) -> float:
     """0 where the roofline does not say how much is left to gain."""
-    return 0 if timing.roofline is None or is_under_the_floor(timing) else timing.roofline.share
+    return 0 if is_under_the_floor(timing) else _share_of_the_lowest_floor(timing)
 
 
 def suggestions(verdict: Verdict, machine: Machine) -> list[Suggestion]:

@@ -245,11 +245,14 @@ class Time:
 
 @dataclass(frozen=True)
 class Roofline:
+    """`lower_floor_ms` is there if the floor falls when float16 tensor cores do the work of float32."""
+
     bytes_per_second: float
     flops_per_second: float
     floor_ms: float
     share: float
     bound: Literal["memory", "compute"]
+    lower_floor_ms: float | None = None
 
 
 @dataclass(frozen=True)

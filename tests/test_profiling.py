@@ -7,11 +7,12 @@ import pytest
 from scripted_judge import MACHINE
 from sources import kernel, problem
 
-from agent.profiling import bound_of, suggestions
+from agent.profiling import bound_of, is_at_roofline, suggestions
 from agent.ranking import Judged
 from agent.store import Judgement
 from agent.templates import render
 from sandbox.judge.counters import read_counters
+from sandbox.judge.roofline import Ceilings
 from sandbox.languages.cuda_facts import kernel_facts
 from sandbox.languages.triton_facts import Launches
 from sandbox.records import KernelFacts, Policy, Roofline, Time, Timing, Verdict, WorkloadResult
@@ -19,9 +20,9 @@ from sandbox.records import KernelFacts, Policy, Roofline, Time, Timing, Verdict
 SOUND = KernelFacts("main", 32, 0, 0, True, 4096, 128, 16, 16)
 
 
-def measured(ms=1.0, share=0.3, bound="memory", kernel_ms=None, own=1.0, launches=1, **facts):
+def measured(ms=1.0, share=0.3, bound="memory", kernel_ms=None, own=1.0, launches=1, lower=None, **facts):
     time = Time(ms, ms, ms, 15)
-    roofline = Roofline(1e12, 0, share * ms, share, bound)
+    roofline = Roofline(1e12, 0, share * ms, share, bound, lower)
     timing = Timing(time, time, None, 0, 0, roofline, kernel_ms or {"main": ms}, own, launches)
     results = [WorkloadResult("default", "passed", timing=timing)]
     return Verdict("correct", workloads=results, kernels=[dataclasses.replace(SOUND, **facts)])
@@ -66,6 +67,33 @@ def test_a_kernel_under_the_floor_is_not_called_short_of_it():
     assert [one.change for one in suggestions(verdict, MACHINE)] == ["spills"]
     assert "This kernel has a lower one." in profile_of(verdict)
     assert "a lower one" not in profile_of(measured())
+
+
+def test_the_rate_of_float32_is_no_roofline_where_float16_doubles_it():
+    verdict = measured(share=0.95, bound="compute", kernel_ms={"main": 0.55, "other": 0.45}, launches=2)
+    assert is_at_roofline(verdict)
+    verdict = measured(share=0.95, bound="compute", kernel_ms={"main": 0.55, "other": 0.45}, launches=2, lower=0.475)
+    assert not is_at_roofline(verdict)
+    assert suggestions(verdict, MACHINE)[0].change == "fuse"
+    assert "the floor is 0.475 ms" in profile_of(verdict)
+
+
+@pytest.mark.parametrize(
+    ("kind", "unit", "flops", "lower"),
+    [
+        ("cuda", "tf32", 8, 4000),
+        ("cuda", "float32", 1, 1500),
+        ("cuda", "tf32", 1.5, 1000),
+        ("cuda", "tf32", 1, None),
+        ("cuda", "float16", 8, None),
+        ("mlu", "tf32", 8, None),
+    ],
+)
+def test_only_float32_products_on_nvidia_have_a_lower_floor(tmp_path, kind, unit, flops, lower):
+    ceilings = Ceilings(Mock(kind=kind), tmp_path)
+    ceilings._rates = {"bytes": 1, "float32": 0.1, "tf32": 1, "float16": 2}
+    case = Mock(flops={unit: flops}, info=Mock(inputs=[], bytes=1, flops=flops))
+    assert ceilings.roofline(case, 1).lower_floor_ms == lower
 
 
 def test_the_profile_describes_the_costliest_kernels_and_not_the_first():

@@ -53,7 +53,8 @@ class Child:
             return decode(kind, reply)
         except TimeoutError:
             self.stop()
-            text = f"KernelTimeout: no result within {self._budget.total:g} s; it was at the stage '{stage}'"
+            heading = "KernelTimeout[compile]" if stage == "compile" else "KernelTimeout"
+            text = f"{heading}: no result within {self._budget.total:g} s; it was at the stage '{stage}'"
             raise Failure("error", text, stage) from None
         except EOFError:
             raise self._death(stage) from None

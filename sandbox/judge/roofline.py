@@ -21,6 +21,8 @@ _SIDE = 8192
 _HOST_COPY_BYTES, _HOST_SIDE = 512 << 20, 1024
 # Ascend's and Cambricon's torch have no product of 8-bit integers to measure. This is more than either chip gains.
 _INT8_GAIN = 4
+# Over TF32 on NVIDIA's tensor cores, with as many digits.
+_FLOAT16_GAIN = 2
 _NARROW = ("float16", "bfloat16", "int8", "uint8", "float8_e4m3fn", "float8_e5m2")
 
 
@@ -35,20 +37,29 @@ class Ceilings:
         with contextlib.suppress(OSError, ValueError, AttributeError):
             self._rates = {unit: float(rate) for unit, rate in json.loads(self._path.read_text()).items()}
 
-    def floor(self, case: Case) -> tuple[float, float]:
+    def floor(self, case: Case, float32_gain: int = 1) -> tuple[float, float]:
         """The least milliseconds for the bytes, and for the arithmetic."""
         # A reference that widens narrow inputs before it multiplies them does not oblige a kernel to.
         tensors = [item for item in case.info.inputs if item.shape is not None]
         largest = max(tensors, key=lambda item: math.prod(item.shape or ()), default=None)
         narrow = largest.dtype if largest and largest.dtype in _NARROW else None
-        arithmetic = sum(flops / self._arithmetic(narrow or unit) for unit, flops in case.flops.items())
+        gains = {"float32": float32_gain, "tf32": float32_gain}
+        work = [(narrow or unit, flops) for unit, flops in case.flops.items()]
+        arithmetic = sum(flops / self._arithmetic(unit) / gains.get(unit, 1) for unit, flops in work)
         return 1000 * case.info.bytes / self._rate("bytes"), 1000 * arithmetic
 
     def roofline(self, case: Case, ms: float) -> Roofline:
         moving, computing = self.floor(case)
         floor = max(moving, computing)
-        bound = "memory" if moving >= computing else "compute"
-        return Roofline(case.info.bytes / ms * 1000, case.info.flops / ms * 1000, floor, floor / ms, bound)  # type: ignore[arg-type]
+        lower = max(self.floor(case, _FLOAT16_GAIN)) if self._device.kind == "cuda" else floor
+        return Roofline(
+            bytes_per_second=case.info.bytes / ms * 1000,
+            flops_per_second=case.info.flops / ms * 1000,
+            floor_ms=floor,
+            share=floor / ms,
+            bound="memory" if moving >= computing else "compute",
+            lower_floor_ms=lower if lower < floor else None,
+        )
 
     def _arithmetic(self, unit: str) -> float:
         if self._is_host:  # torch may have no fast product of narrow types here, and a kernel can always widen them
