@@ -7,7 +7,7 @@ import pytest
 from sources import HEAD, kernel, problem
 
 from agent.tuning import judge_and_tune
-from agent.tuning.comparing import compared
+from agent.tuning.comparing import configurations_compared, knobs_compared
 from agent.tuning.knobs import find_knobs, with_values
 from agent.tuning.pinning import pinned
 from sandbox.records import Policy, Program, Tried, Tuned, Verdict
@@ -72,14 +72,20 @@ def test_each_value_that_lost_is_told_at_its_best():
         "A=1 +50%, A=2 +20%, A=8 failed (ValueError: too wide), B=1 +100%, B=2 +50%, B=4 +20%"
     ]
     tried = [Tried({"A": "1"}, 2.0), Tried({"A": "2"}, None)]
-    assert compared(tried, {"A": "1"}, {"A": "123"}) == "A=2 failed, A=3 not tried"
-    assert (compared(tried, {"A": "1"}), compared(tried[:1], {"A": "1"})) == ("A=2 failed", "")
+    assert knobs_compared(tried, {"A": "1"}, {"A": "132"}) == "A=2 failed, A=3 not tried"
 
 
 def test_a_value_is_not_blamed_for_the_company_it_was_tried_in():
     times = {"slow 1": 10.0, "slow 2": 10.5, "fast 1": 2.0, "odd 3": 3.0}
     tried = [Tried(dict(zip("AB", key.split(), strict=True)), time) for key, time in times.items()]
-    assert compared(tried, {"A": "fast", "B": "1"}) == "A=slow +400%, A=odd +50%, B=2 +5%, B=3 +50%"
+    told = knobs_compared(tried, {"A": "fast", "B": "1"}, {"A": ["slow", "odd"], "B": "123"})
+    assert told == "A=slow +400%, A=odd +50%, B=2 +5%, B=3 +50%"
+
+
+def test_a_configuration_that_lost_never_looks_like_a_gain():
+    times = {"1 1": 1.0, "2 1": 9.0, "2 2": 1.2}
+    tried = [Tried(dict(zip("AB", key.split(), strict=True)), time) for key, time in times.items()]
+    assert configurations_compared(Tuned("relu", {}, {"A": 1, "B": 1}, None, tried)) == "A=2 +20%, B=2 +20%"
 
 
 def test_a_choice_of_several_values_is_shown_in_brackets():

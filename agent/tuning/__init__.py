@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from agent.ranking import beats, diagnosis_of
-from agent.tuning.comparing import assignment, compared
+from agent.tuning.comparing import assignment, configurations_compared, knobs_compared
 from agent.tuning.knobs import Knob, find_knobs, with_values
 from agent.tuning.pinning import pinned
 from agent.wording import one_line
@@ -53,19 +53,16 @@ def _pin(judge: Judging, program: Program, policy: Policy, free: Tuning) -> Tuni
     """A winner that is wrong on another workload fails the kernel, since autotuning could choose it there too."""
     fixed = dataclasses.replace(program, source=pinned(program.source, free.verdict.tuned))
     shown = free.verdict.tuned[:_MOST_CHOICES_SHOWN]
+    compared = [f"{_place(one)}: {text}" for one in shown if (text := configurations_compared(one))]
     told = dataclasses.replace(
         free,
         choices=[*free.choices, *(f"{_place(one)}: {_listed(one.settings)}" for one in shown)],
-        comparisons=[*free.comparisons, *(f"{_place(one)}: {text}" for one in shown if (text := _compared(one)))],
+        comparisons=[*free.comparisons, *compared],
     )
     verdict = judge(fixed, policy) if fixed != program else None
     if verdict is not None and not _is_pinnings_fault(verdict, fixed):
         return dataclasses.replace(told, verdict=_noted(verdict) if verdict.tuned else verdict, program=fixed)
     return dataclasses.replace(told, verdict=_noted(free.verdict))
-
-
-def _compared(winner: Tuned) -> str:
-    return compared(winner.tried, {name: str(value) for name, value in winner.settings.items()})
 
 
 def _place(winner: Tuned) -> str:
@@ -94,7 +91,7 @@ def _turn_knobs(judge: Judging, program: Program, policy: Policy, given: Tuning)
     values, seen = _descend(knobs, lambda some: judge(variant(some), screening), given.verdict, policy.tune_seconds)
     chosen = f"{_listed(named(values))} ({len(seen)} tried)"
     tried = [_tried(named(some), verdict, variant(some)) for some, verdict in seen.items()]
-    if comparison := compared(tried, named(values), {knob.name: knob.choices for knob in knobs}):
+    if comparison := knobs_compared(tried, named(values), {knob.name: knob.choices for knob in knobs}):
         given = dataclasses.replace(given, comparisons=[*given.comparisons, comparison])
     turned = dataclasses.replace(given, choices=[*given.choices, chosen])
     if variant(values) == program:
