@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from sandbox.judge import compare
+from sandbox.judge.mismatch import explain
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 ODD = [0.0, math.nan, math.inf, -math.inf, 3e38, 1e-40]
@@ -33,3 +34,12 @@ def test_a_few_small_jumps_in_a_large_output_do_not_loosen_the_rest():
     jumpy[::1001] += 1e-3
     assert compare.calibrate(exact, [jumpy]).tolerance == 2e-5
     assert compare.calibrate(exact, [noisy]).tolerance == pytest.approx(2e-3, rel=1e-3)
+
+
+@pytest.mark.parametrize(("times", "kind"), [(1.3, "marginal"), (30, "values")])
+def test_a_few_elements_just_past_the_allowance_are_put_down_to_rounding(times, kind):
+    exact = torch.ones(1000, dtype=torch.float64)
+    expected = compare.Expected(exact=exact, rivals=[exact.float()], rms=1.0, tolerance=1e-4, jumps=0)
+    actual = exact.float()
+    actual[7] += times * 2e-4
+    assert explain(0, actual, expected).kind == kind

@@ -12,11 +12,13 @@ from sandbox.tensors import dtype_name
 # Rounding to TF32 or float16 leaves errors below this, in most elements.
 _ROUNDING = 0.02
 _EXAMPLES = 3
+# A fault of indexing is hardly ever this close to the allowance.
+_MARGINAL = 2
 
 
 @dataclass(frozen=True)
 class Mismatch:
-    """`kind` is "unwritten", "non-finite", "precision" or "values"."""
+    """`kind` is "unwritten", "non-finite", "precision", "marginal" or "values"."""
 
     output: int
     kind: str
@@ -35,7 +37,7 @@ def explain(index: int, actual: torch.Tensor, expected: Expected) -> Mismatch:
     worst = [pair for pair in sorted(worst, key=lambda pair: -pair[0])[:_EXAMPLES] if pair[0] > expected.tolerance]
     wrong = torch.cat(masks).view(actual.shape)
     count, largest = int(wrong.count_nonzero()), worst[0][0]
-    kind, remark = _kind(actual, wrong, count, largest)
+    kind, remark = _kind(actual, wrong, count, largest, expected.tolerance)
     summary = (
         f"output {index} ({dtype_name(actual.dtype)} {list(actual.shape)}): {count} of {actual.numel()} elements "
         f"({100 * count / actual.numel():.3g}%) are wrong{remark}"
@@ -49,7 +51,7 @@ def explain(index: int, actual: torch.Tensor, expected: Expected) -> Mismatch:
     return Mismatch(index, kind, summary, "\n".join(lines), largest)
 
 
-def _kind(actual: torch.Tensor, wrong: torch.Tensor, count: int, largest: float) -> tuple[str, str]:
+def _kind(actual: torch.Tensor, wrong: torch.Tensor, count: int, largest: float, allowed: float) -> tuple[str, str]:
     is_float = actual.is_floating_point()
     poison = torch.full((actual.itemsize,), NAN_BYTE if is_float else OTHER_BYTE, dtype=torch.uint8)
     bits = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}.get(actual.itemsize)
@@ -61,6 +63,8 @@ def _kind(actual: torch.Tensor, wrong: torch.Tensor, count: int, largest: float)
         return "non-finite", f"; {odd} are NaN or infinite where the reference is not"
     if actual.dtype == torch.float32 and largest < _ROUNDING and count > actual.numel() / 10 > 1:
         return "precision", ", each only slightly"
+    if largest < _MARGINAL * allowed:
+        return "marginal", ", by less than twice the allowance"
     return "values", ""
 
 
