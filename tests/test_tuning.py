@@ -88,6 +88,11 @@ def test_a_configuration_that_lost_never_looks_like_a_gain():
     assert configurations_compared(Tuned("relu", {}, {"A": 1, "B": 1}, None, tried)) == "A=2 +20%, B=2 +20%"
 
 
+def test_two_knobs_of_one_name_are_told_apart():
+    found = judge_and_tune(landscape, Program("A = 1  # tune: 2\nB = A\nA = 1  # tune: 4\n"), POLICY)
+    assert found.choices[0].startswith("A=2, A #2=4 (")
+
+
 def test_a_choice_of_several_values_is_shown_in_brackets():
     found = judge_and_tune(landscape, Program("A, B = 1, 1  # tune: (4, 2)\nC = 1  # tune: 2\n"), POLICY)
     assert found.choices[0].startswith("(A, B)=(4, 2), C=1 (")

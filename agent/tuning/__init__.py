@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from agent.ranking import beats, diagnosis_of
 from agent.tuning.comparing import assignment, configurations_compared, knobs_compared
-from agent.tuning.knobs import Knob, find_knobs, with_values
+from agent.tuning.knobs import Knob, choices_by_name, find_knobs, with_values
 from agent.tuning.pinning import pinned
 from agent.wording import one_line
 from sandbox.records import Policy, Program, Tried, Tuned, Verdict
@@ -80,18 +80,19 @@ def _turn_knobs(judge: Judging, program: Program, policy: Policy, given: Tuning)
     knobs = find_knobs(program.source)
     if not knobs:
         return given
+    offered = choices_by_name(knobs)
 
     def variant(values: Values) -> Program:
         return dataclasses.replace(program, source=with_values(program.source, dict(zip(knobs, values, strict=True))))
 
     def named(values: Values) -> dict[str, str]:
-        return {knob.name: value for knob, value in zip(knobs, values, strict=True)}
+        return dict(zip(offered, values, strict=True))
 
     screening = dataclasses.replace(policy, screen=True, compile_baseline=False)
     values, seen = _descend(knobs, lambda some: judge(variant(some), screening), given.verdict, policy.tune_seconds)
     chosen = f"{_listed(named(values))} ({len(seen)} tried)"
     tried = [_tried(named(some), verdict, variant(some)) for some, verdict in seen.items()]
-    if comparison := knobs_compared(tried, named(values), {knob.name: knob.choices for knob in knobs}):
+    if comparison := knobs_compared(tried, named(values), offered):
         given = dataclasses.replace(given, comparisons=[*given.comparisons, comparison])
     turned = dataclasses.replace(given, choices=[*given.choices, chosen])
     if variant(values) == program:

@@ -45,6 +45,13 @@ def find_knobs(source: str) -> list[Knob]:
     return knobs[:MOST_KNOBS]
 
 
+def choices_by_name(knobs: list[Knob]) -> dict[str, tuple[str, ...]]:
+    """A name that comes again is numbered: `num_warps`, `num_warps #2`."""
+    names = [knob.name for knob in knobs]
+    counts = [names[: at + 1].count(name) for at, name in enumerate(names)]
+    return {knob.name + f" #{count}" * (count > 1): knob.choices for knob, count in zip(knobs, counts, strict=True)}
+
+
 def with_values(source: str, values: Mapping[Knob, str]) -> str:
     lines = source.split("\n")
     for knob, value in values.items():
