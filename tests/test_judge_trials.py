@@ -83,3 +83,10 @@ def test_the_interpreter_takes_a_scalar_comparison_as_a_mask(interpreter, scalar
     formula = f"tl.maximum(tl.load(x_ptr + at, mask=(at < n) & ({scalar}), other=0.0), 0.0)"
     verdict = interpreter.judge(problem(), kernel(formula=formula), POLICY)
     assert verdict.status == "correct", verdict.log
+
+
+@pytest.mark.parametrize(("factor", "kind"), [(1.00006, "marginal"), (2.0, "sign")])
+def test_a_miss_by_a_hair_is_not_blamed_on_the_signs(sandbox, factor, kind):
+    task = problem("return x * 2", "torch.rand(17, 59)")
+    verdict = sandbox.judge(task, kernel(formula=f"2 * x * tl.where((x < 0) & (at % 20 == 0), {factor}, 1.0)"), POLICY)
+    assert verdict.log.startswith(f"KernelMismatch[{kind}]")

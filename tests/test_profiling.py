@@ -104,6 +104,13 @@ def test_the_profile_describes_the_costliest_kernels_and_not_the_first():
     assert described == ["step8", "step7", "step6", "step5", "step4", "step3"]
 
 
+@pytest.mark.parametrize(("error", "is_warned"), [(9.5e-5, True), (4e-5, False), (None, False)])
+def test_an_error_close_to_the_allowance_is_pointed_out(error, is_warned):
+    verdict = measured()
+    results = [dataclasses.replace(verdict.workloads[0], error=error, tolerance=1e-4)]
+    assert ("is 95% of what is allowed" in profile_of(dataclasses.replace(verdict, workloads=results))) == is_warned
+
+
 def test_shared_memory_is_called_static_where_the_launch_was_not_seen():
     assert "bytes of static shared memory" in profile_of(measured(programs=0))
     assert "static" not in profile_of(measured())

@@ -24,6 +24,7 @@ TRANSCRIPTS = Path(__file__).with_name("transcripts")
     ("op", "outline"),
     [
         ("yolo_box", [("write", "correct")]),
+        ("psroi_pooling", [("write", "correct")]),
         ("rms_norm", [("start.py", "error"), ("repair #1", "correct")]),
     ],
 )

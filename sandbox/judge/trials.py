@@ -259,7 +259,9 @@ class Checker:
         if self.remote.missing_state:
             names = ", ".join(self.remote.missing_state[:8])
             text += f"\nThe kernel's module lacks these, which are loaded by name: {names}."
-        return mismatch(miss.kind if miss.kind == "unwritten" else kind or miss.kind, text)
+        # A kernel at the edge of the allowance fails on any draw, whatever that draw was meant to show.
+        is_own_cause = miss.kind == "unwritten" or (miss.kind == "marginal" and kind in ("sign", "repeat"))
+        return mismatch(miss.kind if is_own_cause else kind or miss.kind, text)
 
 
 def _can_be_non_finite(tensor: torch.Tensor) -> bool:
