@@ -60,6 +60,11 @@ def timed_kernels(verdict: Verdict) -> list[KernelFacts]:
     return sorted(timed, key=lambda kernel: -shares[kernel.name]) or verdict.kernels
 
 
+def allowance_used(verdict: Verdict) -> float:
+    """The largest error of any workload, as a share of its tolerance."""
+    return max((one.error / one.tolerance for one in verdict.workloads if one.error and one.tolerance), default=0)
+
+
 def is_at_roofline(verdict: Verdict) -> bool:
     timings = [result.timing for result in verdict.workloads if result.timing]
     return bool(timings) and all(_share_of(one) >= AT_THE_ROOFLINE for one in timings)

@@ -11,7 +11,7 @@ import jinja2
 
 from agent.faults import UserError
 from agent.files import read_text
-from agent.profiling import bound_of, is_under_the_floor, kernel_times, own_share_of, timed_kernels
+from agent.profiling import allowance_used, bound_of, is_under_the_floor, kernel_times, own_share_of, timed_kernels
 from agent.resources import resource
 from agent.wording import idea_of, one_line, outcome_of, show_values
 from sandbox.records import Timing
@@ -77,7 +77,7 @@ def _environment(folder: Path | None) -> jinja2.Environment:
     environment.filters |= {"outcome": outcome_of, "values": show_values, "idea": idea_of}
     environment.filters |= {"bound": bound_of, "kernel_times": kernel_times, "own_share": own_share_of}
     environment.filters |= {"timed_kernels": timed_kernels, "is_under_the_floor": is_under_the_floor}
-    environment.filters |= {"costliest": _costliest}
+    environment.filters |= {"costliest": _costliest, "allowance_used": allowance_used}
     return environment
 
 

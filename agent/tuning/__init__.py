@@ -39,30 +39,25 @@ def is_tunable(program: Program) -> bool:
 
 
 def judge_and_tune(judge: Judging, program: Program, policy: Policy) -> Tuning:
-    best = Tuning(judge(program, policy))
-    if best.verdict.speedup is None:
-        return best
-    if best.verdict.tuned:
-        best = _pin(judge, program, policy, best)
+    best = _judge_and_pin(judge, program, policy)
     if best.verdict.speedup is not None and policy.tune_seconds:
         best = _turn_knobs(judge, best.program or program, policy, best)
     return best
 
 
-def _pin(judge: Judging, program: Program, policy: Policy, free: Tuning) -> Tuning:
+def _judge_and_pin(judge: Judging, program: Program, policy: Policy) -> Tuning:
     """A winner that is wrong on another workload fails the kernel, since autotuning could choose it there too."""
-    fixed = dataclasses.replace(program, source=pinned(program.source, free.verdict.tuned))
-    shown = free.verdict.tuned[:_MOST_CHOICES_SHOWN]
-    compared = [f"{_place(one)}: {text}" for one in shown if (text := configurations_compared(one))]
-    told = dataclasses.replace(
-        free,
-        choices=[*free.choices, *(f"{_place(one)}: {_listed(one.settings)}" for one in shown)],
-        comparisons=[*free.comparisons, *compared],
-    )
+    free = judge(program, policy)
+    if free.speedup is None or not free.tuned:
+        return Tuning(free)
+    fixed = dataclasses.replace(program, source=pinned(program.source, free.tuned))
+    shown = free.tuned[:_MOST_CHOICES_SHOWN]
+    choices = [f"{_place(one)}: {_listed(one.settings)}" for one in shown]
+    comparisons = [f"{_place(one)}: {text}" for one in shown if (text := configurations_compared(one))]
     verdict = judge(fixed, policy) if fixed != program else None
     if verdict is not None and not _is_pinnings_fault(verdict, fixed):
-        return dataclasses.replace(told, verdict=_noted(verdict) if verdict.tuned else verdict, program=fixed)
-    return dataclasses.replace(told, verdict=_noted(free.verdict))
+        return Tuning(_noted(verdict) if verdict.tuned else verdict, fixed, choices, comparisons)
+    return Tuning(_noted(free), None, choices, comparisons)
 
 
 def _place(winner: Tuned) -> str:
@@ -94,14 +89,14 @@ def _turn_knobs(judge: Judging, program: Program, policy: Policy, given: Tuning)
     tried = [_tried(named(some), verdict, variant(some)) for some, verdict in seen.items()]
     if comparison := knobs_compared(tried, named(values), offered):
         given = dataclasses.replace(given, comparisons=[*given.comparisons, comparison])
-    turned = dataclasses.replace(given, choices=[*given.choices, chosen])
     if variant(values) == program:
-        return turned
-    turned = dataclasses.replace(turned, verdict=judge(variant(values), policy), program=variant(values))
-    if turned.verdict.speedup and turned.verdict.tuned:  # these values reach another autotuner
-        turned = _pin(judge, variant(values), policy, turned)
+        return dataclasses.replace(given, choices=[*given.choices, chosen])
+    turned = _judge_and_pin(judge, variant(values), policy)  # these values may reach another autotuner
     if beats(turned.verdict, given.verdict):
-        return turned
+        choices = list(dict.fromkeys([*given.choices, chosen, *turned.choices]))
+        return Tuning(
+            turned.verdict, turned.program or variant(values), choices, given.comparisons + turned.comparisons
+        )
     outcome = "was no faster when timed again" if turned.verdict.status == "correct" else "failed the full check"
     return dataclasses.replace(given, choices=[*given.choices, f"the values as written, as {chosen} {outcome}"])
 

@@ -259,9 +259,8 @@ class Checker:
         if self.remote.missing_state:
             names = ", ".join(self.remote.missing_state[:8])
             text += f"\nThe kernel's module lacks these, which are loaded by name: {names}."
-        # A kernel at the edge of the allowance fails on any draw, whatever that draw was meant to show.
-        is_own_cause = miss.kind == "unwritten" or (miss.kind == "marginal" and kind in ("sign", "repeat"))
-        return mismatch(miss.kind if is_own_cause else kind or miss.kind, text)
+        # These two can show in any trial, whatever it was meant to catch.
+        return mismatch(miss.kind if miss.kind in ("unwritten", "marginal") else kind or miss.kind, text)
 
 
 def _can_be_non_finite(tensor: torch.Tensor) -> bool:
