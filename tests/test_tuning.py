@@ -137,8 +137,8 @@ class ModelNew(nn.Module):
 """)
 
 
-def winner(n, block):
-    return Tuned("relu", {"n": n}, {"BLOCK": block, "num_warps": 2, "num_ctas": 1, "num_stages": 3})
+def winner(n, block, warps=2):
+    return Tuned("relu", {"n": n}, {"BLOCK": block, "num_warps": warps, "num_ctas": 1, "num_stages": 3})
 
 
 def test_one_winner_leaves_one_configuration(sandbox):
@@ -224,9 +224,54 @@ def test_winners_that_cannot_be_written_leave_the_file_alone(results):
     assert pinned(AUTOTUNED.source, results) == AUTOTUNED.source
 
 
-def test_a_pruned_autotuner_is_left_alone():
+def pruned(most_block):
+    pruner = f"""
+def fitting(configs, args, **_):
+    return [config for config in configs if config.kwargs["BLOCK"] <= {most_block}]
+
+
+# ReLU."""
     source = AUTOTUNED.source.replace('key=["n"],', 'key=["n"], prune_configs_by={"early_config_prune": fitting},')
+    source = source.replace("\n# ReLU.", pruner)
+    return Program(
+        source.replace("        return out", '        print("chose", relu.best_config.kwargs)\n        return out')
+    )
+
+
+@pytest.mark.parametrize(("most_block", "chosen"), [(1024, 1024), (256, 256)])
+def test_a_pruned_autotuner_takes_the_nearest_winner_that_it_allows(sandbox, most_block, chosen):
+    source = pinned(pruned(most_block).source, [winner(2000, 1024), winner(10**6, 256), winner(10**9, 64)])
+    verdict = sandbox.judge(problem(), Program(source), POLICY)
+    assert (verdict.status, verdict.tuned) == ("correct", []), verdict.log
+    assert set(verdict.output.splitlines()) == {f"chose {{'BLOCK': {chosen}}}"}
     assert pinned(source, [winner(100, 64)]) == source
+
+
+def test_a_pruner_that_allows_no_winner_is_obeyed(sandbox):
+    source = pinned(pruned(64).source, [winner(2000, 1024)])
+    verdict = sandbox.judge(problem(), Program(source), POLICY)
+    assert verdict.status == "correct", verdict.log
+    assert set(verdict.output.splitlines()) == {"chose {'BLOCK': 64}"}
+
+
+@pytest.mark.parametrize("more", ["**{}", "*()", "prune_configs_by=None"])
+def test_an_assigned_autotuner_that_may_prune_keeps_its_hook_beside_a_plain_one(sandbox, more):
+    source = TWO_TUNERS.source.replace('key=["n"]\n', f'key=["n"], {more}\n')
+    small = [dataclasses.replace(winner(*at), kernel="small") for at in ((64, 32), (10, 16))]
+    source = pinned(source, [*small, dataclasses.replace(winner(100, 256, warps=4), kernel="large")])
+    assert "small = tuned_by_size(" in source and "large = tuned_if_allowed(" in source
+    verdict = sandbox.judge(problem(), Program(source), POLICY)
+    assert (verdict.status, verdict.tuned) == ("correct", []), verdict.log
+    assert set(verdict.output.splitlines()) == {"hook 256"}
+
+
+@pytest.mark.gpu
+def test_a_pruned_autotuner_is_pinned_on_a_gpu(sandbox):
+    task = problem(inputs="torch.randn(4096, 4096)")
+    found = judge_and_tune(lambda *job: sandbox.judge(task, *job), pruned(256), POLICY)
+    assert (found.verdict.status, found.verdict.tuned) == ("correct", []), found.verdict.log
+    assert "@tuned_if_allowed(" in found.program.source
+    assert set(found.verdict.output.splitlines()) == {"chose {'BLOCK': 256}"}
 
 
 @pytest.mark.parametrize(

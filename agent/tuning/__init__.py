@@ -15,7 +15,7 @@ from sandbox.records import Policy, Program, Tried, Tuned, Verdict
 
 _SIDE_BY_SIDE = 8
 _MOST_CHOICES_SHOWN = 8
-_UNPINNED = "Not all winners of autotuning could be written into the file, so it tunes again where it runs."
+_UNPINNED = "Not all winners of autotuning could be written into the file, so at some sizes it tunes again."
 
 Judging = Callable[[Program, Policy], Verdict]
 Values = tuple[str, ...]
