@@ -9,6 +9,13 @@ from typing import Any, NamedTuple, TypeGuard
 from sandbox.records import Tuned
 
 _OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
+_NEAREST = """\
+def nearest_winners(winners, sizes):
+    order = sorted(winners, key=lambda at: sum(abs(a - b) / (abs(a) + abs(b) + 1) for a, b in zip(at, sizes)))
+    return [winners[at] for at in order]
+
+
+"""
 _BY_SIZE = '''\
 def tuned_by_size(key, winners, hook=None):
     """In place of autotuning: the settings that won at the nearest of the sizes that were measured."""
@@ -17,8 +24,7 @@ def tuned_by_size(key, winners, hook=None):
     def setting(args, name):
         sizes = tuple(args[name] for name in key)
         if sizes not in known:
-            nearest = min(winners, key=lambda at: sum(abs(a - b) / (abs(a) + abs(b) + 1) for a, b in zip(at, sizes)))
-            known[sizes] = winners[nearest]
+            known[sizes] = nearest_winners(winners, sizes)[0]
         if hook and name == names[0]:
             hook({**args, **known[sizes]})
         return known[sizes][name]
@@ -33,8 +39,8 @@ def tuned_if_allowed(autotune, key, winners):
 
     def choose(tuner, kwargs):
         allowed, sizes = tuner.prune_configs(kwargs), [{**tuner.nargs, **kwargs}[name] for name in key]
-        nearest = sorted(winners, key=lambda at: sum(abs(a - b) / (abs(a) + abs(b) + 1) for a, b in zip(at, sizes)))
-        return next((config for at in nearest for config in allowed if config.all_kwargs() == winners[at]), None)
+        nearest = nearest_winners(winners, sizes)
+        return next((config for winner in nearest for config in allowed if config.all_kwargs() == winner), None)
 
     def decorate(kernel):
         tuner, known = autotune(kernel), {}
@@ -93,7 +99,7 @@ def pinned(source: str, results: list[Tuned]) -> str:
         before = max(start for start in map(_first_line, tree.body) if start <= first_use) - 1
         while before and lines[before - 1].startswith("#"):
             before -= 1
-        lines[before:before] = "".join(_CHOOSERS[name] for name in sorted(used)).split("\n")[:-1]
+        lines[before:before] = "".join([_NEAREST, *(_CHOOSERS[name] for name in sorted(used))]).split("\n")[:-1]
     return "\n".join(lines)
 
 
